@@ -1,0 +1,1 @@
+"""Root causes, actual causes and the paths of an effect."""

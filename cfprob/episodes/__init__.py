@@ -1,0 +1,1 @@
+"""Real runs: replay, paired logs, the router, the claim ledger and triggers."""

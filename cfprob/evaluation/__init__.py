@@ -1,0 +1,1 @@
+"""Suites that test whether a reasoner abduces, and abstains when it should."""

@@ -1,0 +1,98 @@
+"""Plain records that a method hands to the gate, which turns them into an answer."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, Literal, TypeVar
+
+__all__ = ["Deferred", "Experiment", "Finding", "Interval", "Stage", "Step", "resolve"]
+
+Result = TypeVar("Result")
+Interval = tuple[float, float]
+Stage = Literal["extract", "abduce", "act", "predict", "check"]
+
+
+class Deferred(Generic[Result]):
+    """A costly value, computed on first use. `function` lives at module level, so that it pickles."""
+
+    def __init__(self, function: Callable[..., Result], *arguments: Any, **options: Any) -> None:
+        self._compute: Callable[[], Result] | None = partial(function, *arguments, **options)
+        self._value: Result
+
+    def get(self) -> Result:
+        if self._compute is not None:
+            self._value = self._compute()
+            self._compute = None
+        return self._value
+
+    def __getstate__(self) -> dict[str, Any]:
+        try:
+            pickle.dumps(self._compute)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            self.get()  # The work holds a user's local function, so only its result can travel.
+        return self.__dict__
+
+
+def resolve(value: Result | Deferred[Result]) -> Result:
+    """The value itself, computing it if it was deferred."""
+    return value.get() if isinstance(value, Deferred) else value
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage of a derivation, with the values found there."""
+
+    stage: Stage
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Something to run, measure or assume next.
+
+    Attributes:
+        kind: What sort of action it is.
+        description: The action in words.
+        variables: The variables that it sets, measures or constrains.
+        cost: Its cost, in the user's units.
+        guaranteed_width: The widest that the bounds can be afterwards; `None` if not computed.
+        best_width: The narrowest that they can be afterwards; `None` if not computed.
+        line: For an assumption, the line to pass to `SCM.extend`.
+    """
+
+    kind: Literal["randomise", "measure", "assume", "replay", "none"]
+    description: str
+    variables: tuple[str, ...] = ()
+    cost: float = 1.0
+    guaranteed_width: float | None = None
+    best_width: float | None = None
+    line: str | None = None
+
+    def __str__(self) -> str:
+        return self.description
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one method established about a query. The fields mean what they do in `Answer`.
+
+    `identified` is the method's claim that the knowledge determines one value, which is then both ends of `bounds`.
+    """
+
+    bounds: Interval
+    identified: bool
+    method: str
+    sharp: bool = True
+    attained: Interval | None = None
+    witnesses: Any = None
+    confidence_interval: Interval | Deferred[Interval | None] | None = None
+    values: frozenset[Any] | Deferred[frozenset[Any] | None] | None = None
+    interval80: Interval | Deferred[Interval | None] | None = None
+    samples: Any = None
+    steps: tuple[Step, ...] | Deferred[tuple[Step, ...]] = ()
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)

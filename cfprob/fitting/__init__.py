@@ -1,0 +1,1 @@
+"""Learning mechanisms from data."""

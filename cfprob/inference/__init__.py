@@ -1,0 +1,1 @@
+"""The worlds that a query needs, and the engines that answer it when every mechanism is known."""

@@ -1,0 +1,1 @@
+"""Grammar and typed trees for expressions, queries and model lines."""

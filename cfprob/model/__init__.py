@@ -1,0 +1,1 @@
+"""What the user knows: domains, mechanisms, the SCM and its tables."""

@@ -1,0 +1,1 @@
+"""Questions in words or code, turned into a model and a query."""
