@@ -6,9 +6,12 @@ import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-__all__ = ["Deferred", "Experiment", "Finding", "Interval", "Stage", "Step", "resolve"]
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+__all__ = ["CaseFindings", "Deferred", "Experiment", "Finding", "Interval", "Stage", "Step", "resolve"]
 
 Result = TypeVar("Result")
 Interval = tuple[float, float]
@@ -96,3 +99,25 @@ class Finding:
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     diagnostics: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class CaseFindings:
+    """The same for many cases at once, with an entry in each array for every case.
+
+    Attributes:
+        lower: NaN where the evidence is impossible.
+        low80: The low end of the outcome's 80% range; NaN where the query has no single outcome.
+        error: The Monte Carlo standard error of the ends.
+        notes: A remark on some of the cases, by position.
+    """
+
+    lower: ndarray
+    upper: ndarray
+    identified: ndarray
+    sharp: ndarray
+    low80: ndarray
+    high80: ndarray
+    error: ndarray
+    notes: Mapping[int, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()

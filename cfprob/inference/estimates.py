@@ -1,0 +1,49 @@
+"""What an engine finds for one term, and what an engine is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from cfprob.findings import Deferred, Step
+from cfprob.inference.options import Options
+from cfprob.inference.questions import WorldTerm
+
+__all__ = ["CENTRAL_80", "SAMPLES_KEPT", "Engine", "Estimate"]
+
+CENTRAL_80 = (0.1, 0.9)
+SAMPLES_KEPT = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """One term's outcome, with an entry in each array for every case.
+
+    Attributes:
+        mean: NaN where the evidence is impossible.
+        error: The Monte Carlo standard error of `mean`; 0 where it is exact.
+        values: In the first case, the values that a finite outcome can take. It may hold too many, never too few.
+        samples: In the first case, equally weighted draws of the outcome.
+        steps: For the first case, the stages `abduce`, `predict` and `check`.
+    """
+
+    method: str
+    mean: np.ndarray
+    error: np.ndarray
+    low80: np.ndarray
+    high80: np.ndarray
+    values: frozenset[float] | None = None
+    samples: np.ndarray | Deferred[np.ndarray] | None = None
+    steps: tuple[Step, ...] | Deferred[tuple[Step, ...]] = ()
+    warnings: tuple[str, ...] = ()
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Engine(Protocol):
+    """A module that answers terms in which every mechanism and coupling that matters is known."""
+
+    def objection(self, term: WorldTerm, options: Options) -> str | None:
+        """Why this engine cannot answer the term, or `None` if it can."""
+
+    def solve(self, term: WorldTerm, options: Options) -> Estimate: ...

@@ -1,0 +1,42 @@
+"""The choices that a caller can make about how an answer is computed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+
+from cfprob.errors import QueryError, did_you_mean
+
+__all__ = ["ENGINE_NAMES", "Options"]
+
+ENGINE_NAMES = ("exact", "inversion", "pyro")
+INFERENCE_NAMES = ("importance", "nuts", "svi")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `ask`, which documents them."""
+
+    seed: int = 0
+    engine: str | None = None
+    time_limit: float | None = None
+    level: float = 0.95
+    inference: str | None = None
+    draws: int | None = None
+    tolerance: float = 1e-6
+    soften: float | None = None
+    budget: float = 1.0
+    costs: Mapping[str, float] = field(default_factory=dict)
+    cannot_set: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for option, known in (("engine", ENGINE_NAMES), ("inference", INFERENCE_NAMES)):
+            if (chosen := getattr(self, option)) not in (None, *known):
+                hint = did_you_mean(chosen, known) or f"; choose from {', '.join(known)}"
+                raise QueryError(f"there is no {option} {chosen!r}{hint}")
+        for option in ("time_limit", "draws", "tolerance", "soften", "budget"):
+            if (amount := getattr(self, option)) is not None and not (isinstance(amount, Real) and float(amount) > 0):
+                raise QueryError(f"{option} is a number above 0, not {amount!r}")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise QueryError(f"seed is a whole number of at least 0, not {self.seed!r}")
+        if not (isinstance(self.level, Real) and 0 < self.level < 1):
+            raise QueryError(f"level lies between 0 and 1, such as 0.95, not {self.level!r}")

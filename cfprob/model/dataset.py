@@ -1,0 +1,55 @@
+"""A table, with how it came to be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from cfprob.errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Dataset"]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A table and the regime that produced it.
+
+    Attributes:
+        table: A DataFrame, a path, or anything that `pandas.DataFrame` takes, such as a list of rows.
+        weight: The name of a column of counts. Weights that are not integers need `n` or `population`.
+        n: How many cases the weights stand for.
+        population: Whether the shares are exact, so that there is no sampling error.
+        do: The value that each of these variables was forced to, in every row.
+        randomized: The columns that were assigned at random.
+        selected: The condition that put a row in the table, as an event (`"s=1"`) or a mapping (`{"s": 1}`).
+        missing: `"at_random"` to assume that a cell's being empty depends only on the filled cells of its row.
+    """
+
+    table: pd.DataFrame | str | PathLike[str] | Any
+    weight: str | None = None
+    n: float | None = None
+    population: bool = False
+    do: Mapping[str, Any] | None = None
+    randomized: Iterable[str] = ()
+    selected: str | Mapping[str, Any] | None = None
+    missing: str | None = None
+
+    def __post_init__(self) -> None:
+        randomized = (self.randomized,) if isinstance(self.randomized, str) else tuple(self.randomized or ())
+        object.__setattr__(self, "randomized", randomized)
+        if self.do is not None and not isinstance(self.do, Mapping):
+            raise DataError("do= maps each forced variable to its value, as in do={'x': 1}")
+        if self.missing not in (None, "at_random"):
+            raise DataError(f"missing= is 'at_random' or None, not {self.missing!r}")
+        if self.n is not None and not (isinstance(self.n, Real) and 1 <= self.n < float("inf")):
+            raise DataError(f"n= is the number of cases, at least 1, not {self.n!r}")
+        if self.n is not None and self.population:
+            raise DataError("give n= for a sample or population=True for exact shares, not both")
+        for name in (name for name in randomized if name in (self.do or {})):
+            raise DataError(f"{name!r} cannot be both forced to one value and randomized")

@@ -1,0 +1,209 @@
+"""The laws that model text can name, with Pyro's argument order."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cfprob.findings import Interval
+from cfprob.language.arrays import Array, aligned
+from cfprob.model.distributions import (
+    Continuous,
+    Discrete,
+    Distribution,
+    Finite,
+    LogNormal,
+    Normal,
+    pyro_distribution,
+    through_numpy,
+)
+from cfprob.model.domains import BINARY, COUNTS, NONNEGATIVE, REALS, Domain
+
+__all__ = ["FAMILIES", "Family"]
+
+# Printed tables are rounded, so their rows may miss a sum of 1 by this much.
+SUM_TOLERANCE = 0.01 + 1e-9
+# 0.1 + 0.2 + 0.7 may land just outside [0, 1].
+PROBABILITY_ROUNDING = 1e-9
+
+# SciPy's name for each law, and its arguments there as (shapes..., loc, scale).
+_SCIPY: dict[str, tuple[str, Callable[..., tuple[Array, ...]]]] = {
+    "Uniform": ("uniform", lambda low, high: (low, high - low)),
+    "Exponential": ("expon", lambda rate: (0, 1 / rate)),
+    "Gamma": ("gamma", lambda concentration, rate: (concentration, 0, 1 / rate)),
+    "Beta": ("beta", lambda a, b: (a, b)),
+    "StudentT": ("t", lambda df, loc, scale: (df, loc, scale)),
+    "Laplace": ("laplace", lambda loc, scale: (loc, scale)),
+    "Binomial": ("binom", lambda count, probability: (count, probability)),
+    "Poisson": ("poisson", lambda rate: (rate,)),
+}
+
+
+class _Tabulated(Distribution):
+    """A law whose cumulative distribution comes from SciPy, since torch lacks most of them."""
+
+    def __init__(self, family: str, *arguments: Array) -> None:
+        self.family, self.arguments = family, arguments
+
+    def _call(self, method: Callable[..., Array], value: Array) -> Array:
+        import scipy.stats
+
+        name, convert = _SCIPY[self.family]
+        return through_numpy(
+            lambda point, *arguments: method(getattr(scipy.stats, name), point, *convert(*arguments)),
+            value,
+            *self.arguments,
+        )
+
+    def to_pyro(self) -> Any:
+        return pyro_distribution(self.family, *self.arguments)
+
+
+class _TabulatedContinuous(_Tabulated, Continuous):
+    def from_noise(self, noise: Array) -> Array:
+        from scipy.special import ndtr
+
+        def quantile(law: Any, point: Array, *shape: Array) -> Array:
+            # Each tail is measured from its own end, where floats are dense.
+            return np.where(point > 0, law.isf(ndtr(-point), *shape), law.ppf(ndtr(point), *shape))
+
+        return self._call(quantile, noise)
+
+    def to_noise(self, value: Array) -> Array:
+        from scipy.special import ndtri
+
+        def rank(law: Any, point: Array, *shape: Array) -> Array:
+            below = law.cdf(point, *shape)
+            return np.where(below > 0.5, -ndtri(law.sf(point, *shape)), ndtri(below))
+
+        return self._call(rank, value)
+
+    def log_prob(self, value: Array) -> Array:
+        return self._call(lambda law, *arguments: law.logpdf(*arguments), value)
+
+
+class _TabulatedDiscrete(_Tabulated, Discrete):
+    def from_noise(self, noise: Array) -> Array:
+        from scipy.special import ndtr
+
+        def quantile(law: Any, point: Array, *shape: Array) -> Array:
+            return law.ppf(np.clip(ndtr(point), 1e-300, 1 - 1e-16), *shape)
+
+        xp, (value,) = aligned(self._call(quantile, noise))
+        return value if xp is np else value.detach()
+
+    def prob(self, value: Array) -> Array:
+        return self._call(lambda law, *arguments: law.pmf(*arguments), value)
+
+    def log_prob(self, value: Array) -> Array:
+        return self._call(lambda law, *arguments: law.logpmf(*arguments), value)
+
+    def cdf(self, value: Array) -> Array:
+        return self._call(lambda law, *arguments: law.cdf(*arguments), value)
+
+
+@dataclass(frozen=True)
+class Family:
+    """A law's arguments, what they must satisfy, and its support given an interval for each argument."""
+
+    name: str
+    arguments: tuple[str, ...]
+    requirement: str
+    valid: Callable[..., Array]
+    support: Callable[..., Domain]
+
+    def distribution(self, arguments: list[Array], codes: np.ndarray | None) -> Distribution:
+        """The law at these arguments. Where they are not valid, everything that it gives is NaN."""
+        xp, arguments = aligned(*arguments)
+        valid = self.valid(*arguments)
+        if self.name == "Categorical":
+            with np.errstate(all="ignore"):
+                weights = xp.where(valid[..., None], xp.clip(arguments[0], 0, None), math.nan)
+                return Finite(np.asarray(codes), weights / weights.sum(-1)[..., None])
+        if not valid.all():
+            arguments = [xp.where(valid, argument, math.nan) for argument in arguments]
+        match self.name:
+            case "Bernoulli":
+                chance = xp.clip(arguments[0], 0, 1)
+                return Finite(BINARY.codes, xp.stack([1 - chance, chance], -1))
+            case "Normal":
+                return Normal(*arguments)
+            case "LogNormal":
+                return LogNormal(*arguments)
+            case "Binomial":
+                return _TabulatedDiscrete(self.name, arguments[0], xp.clip(arguments[1], 0, 1))
+            case "Poisson":
+                return _TabulatedDiscrete(self.name, *arguments)
+        return _TabulatedContinuous(self.name, *arguments)
+
+
+def _is_probability(value: Array) -> Array:
+    return (value >= -PROBABILITY_ROUNDING) & (value <= 1 + PROBABILITY_ROUNDING)
+
+
+def _is_simplex(weights: Array) -> Array:
+    return (weights >= -PROBABILITY_ROUNDING).all(-1) & (abs(weights.sum(-1) - 1) <= SUM_TOLERANCE)
+
+
+def _is_binomial(count: Array, probability: Array) -> Array:
+    return (count >= 0) & (count % 1 == 0) & _is_probability(probability)
+
+
+def _both_positive(first: Array, second: Array) -> Array:
+    return (first > 0) & (second > 0)
+
+
+def _positive_scale(*arguments: Array) -> Array:
+    return arguments[-1] > 0
+
+
+def _up_to(count: Interval, _: Interval) -> Domain:
+    return Domain(0, max(0.0, float(np.floor(count[1]))), integer=True)
+
+
+_SCALE = "the scale must be above 0"
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("Bernoulli", ("probs",), "a probability must lie in [0, 1]", _is_probability, lambda _: BINARY),
+        Family(
+            "Categorical", ("probs",), "probabilities must lie in [0, 1] and sum to 1", _is_simplex, lambda _: COUNTS
+        ),
+        Family(
+            "Binomial",
+            ("total_count", "probs"),
+            "the count must be a whole number, and a probability must lie in [0, 1]",
+            _is_binomial,
+            _up_to,
+        ),
+        Family("Poisson", ("rate",), "the rate must be at least 0", lambda rate: rate >= 0, lambda _: COUNTS),
+        Family("Normal", ("loc", "scale"), _SCALE, _positive_scale, lambda *_: REALS),
+        Family("LogNormal", ("loc", "scale"), _SCALE, _positive_scale, lambda *_: NONNEGATIVE),
+        Family("Laplace", ("loc", "scale"), _SCALE, _positive_scale, lambda *_: REALS),
+        Family(
+            "Uniform",
+            ("low", "high"),
+            "low must be below high",
+            lambda low, high: low < high,
+            lambda low, high: Domain(low[0], high[1]),
+        ),
+        Family("Exponential", ("rate",), "the rate must be above 0", _positive_scale, lambda _: NONNEGATIVE),
+        Family("Gamma", ("concentration", "rate"), "both must be above 0", _both_positive, lambda *_: NONNEGATIVE),
+        Family(
+            "Beta",
+            ("concentration1", "concentration0"),
+            "both must be above 0",
+            _both_positive,
+            lambda *_: Domain(0, 1),
+        ),
+        Family(
+            "StudentT",
+            ("df", "loc", "scale"),
+            "df and the scale must be above 0",
+            lambda df, _, scale: _both_positive(df, scale),
+            lambda *_: REALS,
+        ),
+    )
+}

@@ -1,0 +1,50 @@
+"""The causal graph: reading one from networkx, and walking one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, TypeVar
+
+from cfprob.errors import ModelError
+from cfprob.language.trees import ConfounderLine, EdgeLine, HiddenLine, Statement, VariableLine
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+__all__ = ["graph_statements", "reachable"]
+
+Vertex = TypeVar("Vertex", bound=Hashable)
+
+
+def reachable(starts: Iterable[Vertex], neighbours: Mapping[Vertex, Iterable[Vertex]]) -> set[Vertex]:
+    """The starts and all that they lead to: ancestors along `model.parents`, descendants along `model.children`."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        for neighbour in neighbours[pending.pop()]:
+            if neighbour not in found:
+                found.add(neighbour)
+                pending.append(neighbour)
+    return found
+
+
+def _flag(attributes: Mapping[str, object], key: str) -> bool:
+    return str(attributes.get(key, "")).strip('"').casefold() in ("true", "yes", "1")
+
+
+def graph_statements(graph: nx.DiGraph) -> list[Statement]:
+    if not hasattr(graph, "is_directed") or not graph.is_directed():
+        raise ModelError("a causal graph is a directed networkx graph, such as networkx.DiGraph")
+    if len(set(map(str, graph))) < len(graph):
+        raise ModelError("two nodes of the graph have the same name when written as text")
+    statements: list[Statement] = [
+        (ConfounderLine if _flag(attributes, "bidirected") else EdgeLine)(str(cause), str(effect))
+        for cause, effect, attributes in graph.edges(data=True)
+    ]
+    for node, attributes in graph.nodes(data=True):
+        unobserved = "observed" in attributes and not _flag(attributes, "observed")
+        if unobserved or _flag(attributes, "hidden") or _flag(attributes, "latent"):
+            statements.append(HiddenLine(str(node)))
+        elif not graph.degree(node):
+            statements.append(VariableLine(str(node)))
+    return statements

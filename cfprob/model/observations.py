@@ -1,0 +1,224 @@
+"""Tables in the model's own terms: a column of codes for each variable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from cfprob.errors import DataError, did_you_mean, near_name
+from cfprob.language.parsing import parse_query
+from cfprob.language.sources import Fault, reporting
+from cfprob.language.trees import Constant, Expression, Name, Operation, Term, all_of, names_in, walk
+from cfprob.model.binding import unknown_variable
+from cfprob.model.dataset import Dataset
+from cfprob.model.domains import BINARY, REALS, TRUTH_WORDS, Domain, as_number
+from cfprob.model.scm import SCM
+
+__all__ = ["Observations", "encode_column", "ignored_columns", "observe", "with_observed_domains"]
+
+Model = TypeVar("Model", bound=SCM)
+
+# A column with at most this many different integers is read as a set of values; one with more, as a number.
+FEW_INTEGERS = 12
+# How alike a stray column and a variable without one must be for the column to count as a misspelling.
+MISSPELLING_LIKENESS = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """One table, checked against a model.
+
+    Attributes:
+        columns: Codes by variable, NaN for an empty cell. Forced variables are in `do`, and not here.
+        weights: Each row's number of cases, above 0. They sum to `size`, or to 1 for a population.
+        size: The number of cases, or `None` when the shares are exact.
+        selected: A bound event over the variables, which every case in the table met.
+        ignored: The table's other columns.
+    """
+
+    columns: Mapping[str, np.ndarray]
+    weights: np.ndarray
+    size: float | None
+    do: Mapping[str, float] = field(default_factory=dict)
+    randomized: tuple[str, ...] = ()
+    selected: Expression | None = None
+    missing_at_random: bool = False
+    ignored: tuple[str, ...] = ()
+
+    def tally(self, names: Sequence[str] | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The different rows over these columns, in sorted order with NaN kept, and the weight of each."""
+        frame = pd.DataFrame({name: self.columns[name] for name in (self.columns if names is None else names)})
+        if frame.columns.empty:
+            return np.empty((1, 0)), self.weights.sum(keepdims=True)
+        totals = pd.Series(self.weights).groupby([frame[name] for name in frame], dropna=False).sum()
+        return totals.index.to_frame().to_numpy(dtype=float), totals.to_numpy()
+
+
+def observe(model: Model, datasets: Sequence[Dataset]) -> tuple[Model, tuple[Observations, ...]]:
+    """The model with its undeclared domains read from the tables, and the tables in its codes."""
+    if not datasets:
+        return model, ()
+    model = with_observed_domains(model, datasets)
+    mentioned = {name for d in datasets for name in (*d.table.columns, *(d.do or {}), *_selection_names(d))}
+    for name, variable in model.variables.items():
+        if variable.domain_origin == "default" and name not in mentioned:
+            columns = [column for dataset in datasets for column in dataset.table.columns]
+            hint = did_you_mean(name, set(columns).difference(model.variables))
+            raise DataError(
+                f"{name!r} has no column in the data{hint or '.'} If it was not measured, write 'hidden {name}' "
+                "or give it a domain"
+            )
+    return model, tuple(_observations(model, dataset) for dataset in datasets)
+
+
+def with_observed_domains(model: Model, datasets: Sequence[Dataset]) -> Model:
+    outline, found = model.outline, {}
+    for name in model.parents:
+        settled = (outline.definitions, outline.domains, outline.hidden, model.mechanisms, model.observed_domains)
+        if any(name in source for source in settled):
+            continue
+        seen = [_distinct(dataset.table[name]) for dataset in datasets if name in dataset.table.columns]
+        seen += [np.array([dataset.do[name]], dtype=object) for dataset in datasets if name in (dataset.do or {})]
+        if any(len(values) for values in seen):
+            found[name] = _domain_seen(seen)
+    return model.changed(observed_domains={**model.observed_domains, **found}) if found else model
+
+
+def _distinct(column: pd.Series) -> np.ndarray:
+    """The column's values, or just enough of them to show that it is no small set."""
+    if pd.api.types.is_numeric_dtype(column) and len(start := column.head(1000).dropna().unique()) > FEW_INTEGERS:
+        return np.asarray(start)
+    return np.asarray(column.dropna().unique())
+
+
+def _domain_seen(seen: Iterable[np.ndarray]) -> Domain:
+    values = list(dict.fromkeys(value for column in seen for value in column.tolist()))
+    truths = {TRUTH_WORDS.get(v.casefold(), as_number(v)) if isinstance(v, str) else as_number(v) for v in values}
+    if truths <= {0, 1}:
+        return BINARY
+    if not any(isinstance(value, str) or as_number(value) is None and not _is_infinite(value) for value in values):
+        few = len(values) <= FEW_INTEGERS and all(float(value).is_integer() for value in values)
+        return Domain.of(values) if few else REALS
+    return Domain.of(sorted((v if as_number(v) is not None else str(v) for v in values), key=str))
+
+
+def _is_infinite(value: Any) -> bool:
+    return isinstance(value, float) and np.isinf(value)
+
+
+def encode_column(column: pd.Series, domain: Domain, name: str) -> tuple[np.ndarray, dict[int, str]]:
+    """The column's codes, NaN where a cell is empty or wrong, and the complaint about each wrong one by position."""
+    truths = pd.api.types.is_bool_dtype(column)
+    if domain.labels is None and not truths and pd.api.types.is_numeric_dtype(column):
+        codes = column.to_numpy(dtype=float, na_value=np.nan)
+        fits = np.isfinite(codes) if domain == REALS else domain.contains(codes) & np.isfinite(codes)
+        if domain.points is not None:
+            codes = np.where(fits, domain.codes[domain.index(codes)], codes)
+        if (fits | np.isnan(codes)).all():
+            return codes, {}
+    positions, distinct = pd.factorize(column)
+    table, complaints = np.full(len(distinct) + 1, np.nan), {}
+    for position, value in enumerate(distinct):
+        try:
+            table[position] = domain.encode(value, name)
+        except Fault as fault:
+            complaints[position] = str(fault)
+    wrong = np.flatnonzero(np.isin(positions, list(complaints)))
+    return table[positions], {int(row): complaints[positions[row]] for row in wrong}
+
+
+def ignored_columns(model: SCM, dataset: Dataset) -> tuple[str, ...]:
+    """The columns that the model does not read. One that nearly spells a variable without a column is an error."""
+    columns = list(dataset.table.columns)
+    unseen = [name for name, variable in model.variables.items() if name not in columns and not variable.hidden]
+    strays = [column for column in columns if column not in model.variables and column != dataset.weight]
+    for column in strays:
+        match = near_name(str(column).strip(), unseen, MISSPELLING_LIKENESS)
+        # x10 beside x1, or re74 beside re75, is another variable and no slip of the hand.
+        if match is not None and (_digits(match) == _digits(column)) and match not in (dataset.do or {}):
+            raise DataError(f"the column {column!r} is not in the model; did you mean {match!r}? Rename it or drop it")
+    return (*map(str, strays), *(name for name in columns if name in model.outline.hidden))
+
+
+def _digits(name: object) -> str:
+    return "".join(filter(str.isdigit, str(name)))
+
+
+def _observations(model: SCM, dataset: Dataset) -> Observations:
+    table, ignored = dataset.table, ignored_columns(model, dataset)
+    weights, size = _weights(dataset)
+    kept = slice(None) if weights.all() else weights > 0
+    for name in (*(dataset.do or {}), *dataset.randomized):
+        if name not in model.variables:
+            raise DataError(unknown_variable(name, model.variables))
+    with reporting(None, DataError):
+        do = {name: model.binder.accepted(name).encode(value, name) for name, value in (dataset.do or {}).items()}
+    columns = {}
+    for name in model.variables:
+        if name not in table.columns or name in ignored:
+            continue
+        codes, complaints = encode_column(table[name], model.binder.accepted(name), name)
+        for row, complaint in complaints.items():
+            raise DataError(f"column {name!r}, row {table.index[row]}: {complaint}")
+        if name not in do:
+            columns[name] = codes[kept]
+        elif not (np.isnan(codes[kept]) | (codes[kept] == do[name])).all():
+            raise DataError(f"{name!r} was forced to {(dataset.do or {})[name]!r}, but its column holds other values")
+    if not columns:
+        raise DataError(f"none of the table's columns ({', '.join(map(str, table.columns[:8]))}) is in the model")
+    for name in dataset.randomized:
+        if name not in columns or np.isnan(columns[name]).any():
+            raise DataError(f"{name!r} was randomized, so it needs a column with no empty cell")
+    selected = _selection(model, dataset)
+    random = dataset.missing == "at_random"
+    return Observations(columns, weights[kept], size, do, tuple(dataset.randomized), selected, random, ignored)
+
+
+def _weights(dataset: Dataset) -> tuple[np.ndarray, float | None]:
+    table, name = dataset.table, dataset.weight
+    if table.empty:
+        raise DataError("the table is empty: it has no rows")
+    weights = np.ones(len(table))
+    if name is not None:
+        if name not in table.columns:
+            raise DataError(f"the table has no weight column {name!r}{did_you_mean(name, table.columns)}")
+        weights = pd.to_numeric(table[name], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+        for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
+            cause = "negative" if weights[row] < 0 else "not a finite number"
+            raise DataError(f"column {name!r}, row {table.index[row]}: the weight {table[name].iloc[row]} is {cause}")
+        if not weights.any():
+            raise DataError(f"the table is empty: every weight in {name!r} is 0")
+    if dataset.population:
+        return weights / weights.sum(), None
+    if dataset.n is not None:
+        return weights * (dataset.n / weights.sum()), float(dataset.n)
+    if (weights % 1).any():
+        raise DataError(
+            f"the weights in {name!r} are not whole numbers, so the sample size is unknown; "
+            "give n=, or population=True if the shares are exact"
+        )
+    return weights, float(weights.sum())
+
+
+def _selection_names(dataset: Dataset) -> Iterable[str]:
+    if isinstance(dataset.selected, str):
+        return names_in(parse_query(f"P({dataset.selected})")[0])
+    return dataset.selected or ()
+
+
+def _selection(model: SCM, dataset: Dataset) -> Expression | None:
+    if not dataset.selected:
+        return None
+    if not isinstance(dataset.selected, str):
+        with reporting(None, DataError):
+            pairs = ((Name(name, backticked=True), Constant(value)) for name, value in dataset.selected.items())
+            return model.binder.event(all_of(Operation("=", pair) for pair in pairs))
+    term, source = parse_query(f"P({dataset.selected})")
+    with reporting(source, DataError):
+        if not isinstance(term, Term) or term.given or any(isinstance(n, Name) and n.settings for n in walk(term)):
+            raise Fault("selected= is a condition on the row's own variables, such as 's=1'")
+        return model.binder.event(term.outcome)

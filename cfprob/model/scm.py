@@ -1,0 +1,201 @@
+"""The structural causal model: what is known, variable by variable."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from cfprob.errors import ModelError
+from cfprob.language import trees
+from cfprob.language.parsing import parse_model
+from cfprob.language.printing import quote_name, statement_text
+from cfprob.language.shorthands import expand_shorthands
+from cfprob.language.sources import Fault, reporting
+from cfprob.language.trees import Expression, Statement
+from cfprob.model.binding import Binder
+from cfprob.model.domains import REALS, Domain
+from cfprob.model.mechanisms import Mechanism
+from cfprob.model.outline import outline_of
+from cfprob.model.simulation import decoded, simulate
+from cfprob.model.variables import Variable, resolve_variables
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+__all__ = ["SCM", "Assumption"]
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """A bound `assume` line: an event that holds in every case, or a comparison of terms for the `population`."""
+
+    claim: Expression
+    population: bool
+    text: str
+
+
+class SCM:
+    """A structural causal model, in which mechanisms, laws and bare edges mix freely.
+
+    A model never changes: `extend` returns a new one. Calling it runs it as a Pyro program, and `str` gives its text.
+
+    Example:
+        >>> model = SCM.parse('''
+        ...     rain ~ Bernoulli(0.3)
+        ...     wet = rain
+        ... ''')
+        >>> list(model.variables)
+        ['rain', 'wet']
+    """
+
+    def __init__(
+        self,
+        statements: Iterable[Statement],
+        mechanisms: Mapping[str, Mechanism] | None = None,
+        observed_domains: Mapping[str, Domain] | None = None,
+        notes: Iterable[str] = (),
+    ) -> None:
+        """`mechanisms` are those that text cannot state, such as fitted ones. `notes` reach every answer's warnings."""
+        if isinstance(statements, str):
+            raise ModelError("to read a model from text, use SCM.parse(text)")
+        self.statements = tuple(statements)
+        self.mechanisms = dict(mechanisms or {})
+        self.observed_domains = dict(observed_domains or {})
+        self.notes = tuple(notes)
+        self.outline = outline_of(self.statements, self.mechanisms)
+        for cached in ("variables", "assumptions", "binder", "children"):
+            self.__dict__.pop(cached, None)
+        settled = resolve_variables(self.outline, self.mechanisms, self.observed_domains, provisional=True)
+        if len(settled) == len(self.outline.parents):
+            self.__dict__["variables"] = settled
+        self._check_assumptions(settled)
+
+    @staticmethod
+    def parse(text: str) -> SCM:
+        """Read a model from the model language."""
+        return SCM(parse_model(text))
+
+    @staticmethod
+    def from_pyro(function: Callable[..., Any], *args: Any, **kwargs: Any) -> SCM:
+        """Recover a model from a Pyro function, which is called with the other arguments.
+
+        A `pyro.sample` site is read as `~`, and a `pyro.deterministic` or `Delta` site as `=`.
+        """
+        from cfprob.model.from_pyro import recover
+
+        return recover(function, args, kwargs)
+
+    @staticmethod
+    def from_graph(graph: nx.DiGraph) -> SCM:
+        """Read a networkx graph as bare edges.
+
+        An edge whose `bidirected` attribute is true is a hidden common cause. A node is hidden if its `hidden` or
+        `latent` attribute is true, or its `observed` attribute is `"no"`.
+        """
+        from cfprob.model.graphs import graph_statements
+
+        return SCM(graph_statements(graph))
+
+    def extend(self, text: str) -> Self:
+        """A new model with these lines added."""
+        return self.changed(statements=self.statements + parse_model(text))
+
+    def changed(self, **changes: Any) -> Self:
+        """A copy with some arguments of the constructor replaced. A subclass keeps its own attributes."""
+        arguments = {name: getattr(self, name) for name in ("statements", "mechanisms", "observed_domains", "notes")}
+        model = copy.copy(self)
+        SCM.__init__(model, **{**arguments, **changes})
+        return model
+
+    def after_surgery(self, altered: SCM, surgery: Callable[[SCM], SCM]) -> SCM:
+        """What `do` and `knockout` return. A subclass that holds other models repeats `surgery` on them."""
+        return altered
+
+    def sample(self, n: int, seed: int | None = 0) -> pd.DataFrame:
+        """`n` cases, with a column for every variable that is not hidden or a parameter."""
+        import pandas as pd
+
+        columns = simulate(self.variables, n, seed)
+        shown = (variable for variable in self.variables.values() if not (variable.hidden or variable.parameter))
+        return pd.DataFrame({variable.name: decoded(columns[variable.name], variable.domain) for variable in shown})
+
+    def __call__(self) -> dict[str, Any]:
+        """Sample the noise sites with Pyro, and return every variable's value."""
+        from cfprob.model.to_pyro import run_program
+
+        return run_program(self)
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        """Every variable by name, causes before effects."""
+        return resolve_variables(self.outline, self.mechanisms, self.observed_domains)
+
+    @property
+    def parents(self) -> Mapping[str, tuple[str, ...]]:
+        return self.outline.parents
+
+    @cached_property
+    def children(self) -> Mapping[str, tuple[str, ...]]:
+        found: dict[str, list[str]] = {name: [] for name in self.parents}
+        for name, parents in self.parents.items():
+            for parent in parents:
+                found[parent].append(name)
+        return {name: tuple(names) for name, names in found.items()}
+
+    @property
+    def confounded(self) -> tuple[tuple[str, str], ...]:
+        """The pairs that `<->` joins."""
+        return tuple(sorted(self.outline.confounded))
+
+    @cached_property
+    def binder(self) -> Binder:
+        open_ended = frozenset(name for name, variable in self.variables.items() if variable.open_ended)
+        return Binder({name: variable.domain for name, variable in self.variables.items()}, True, open_ended)
+
+    @cached_property
+    def assumptions(self) -> tuple[Assumption, ...]:
+        """The `assume` lines other than couplings."""
+        return tuple(found for line in self.outline.assumptions for found in _bind_assumption(line, self.binder))
+
+    def _check_assumptions(self, settled: Mapping[str, Variable]) -> None:
+        """Report what can be told now. A variable that waits for its column could turn out to have any labels."""
+        if len(settled) == len(self.parents):
+            _ = self.assumptions
+            return
+        domains = {name: settled[name].domain if name in settled else REALS for name in self.parents}
+        for line in self.outline.assumptions:
+            try:
+                _bind_assumption(line, Binder(domains, in_query=True))
+            except ModelError as error:
+                if "no variable" in str(error):
+                    raise
+
+    def __str__(self) -> str:
+        lines = [statement_text(statement) for statement in self.statements]
+        for name, mechanism in self.mechanisms.items():
+            given = f" given {', '.join(map(quote_name, mechanism.parents))}" if mechanism.parents else ""
+            lines.append(f"# {quote_name(name)}{given}: {mechanism}")
+        return "\n".join(lines) + "\n"
+
+    def __repr__(self) -> str:
+        known = len(self.outline.definitions) + len(self.mechanisms)
+        return f"<{type(self).__name__}: {len(self.parents)} variables, {known} with a known mechanism or law>"
+
+
+def _bind_assumption(line: trees.AssumeLine, binder: Binder) -> list[Assumption]:
+    text = statement_text(line)
+    with reporting(line.source, ModelError):
+        found = []
+        for claim in trees.conjuncts(expand_shorthands(line.claim)):
+            if not any(isinstance(node, trees.Term) for node in trees.walk(claim)):
+                found.append(Assumption(binder.event(claim), False, text))
+            elif isinstance(claim, trees.Operation) and claim.operator in ("=", "==", "<=", ">="):
+                sides = tuple(map(binder.query, claim.operands))
+                found.append(Assumption(trees.Operation(claim.operator.replace("==", "="), sides), True, text))
+            else:
+                raise Fault("an assumption about P(..) or E(..) compares with '=', '<=' or '>='", claim.at)
+        return found
