@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -62,7 +63,8 @@ def _run(name: str, arguments: list[str]) -> int:
     app = import_module(f"cfprob.cli.{name}_command").app
     app.rich_markup_mode = None  # Help text holds queries, whose square brackets are not markup.
     command = typer.main.get_command(app)
-    with showing_progress():
+    with showing_progress(), warnings.catch_warnings():
+        warnings.showwarning = _show_warning
         code = command.main(
             arguments, prog_name=f"cfprob {name}", standalone_mode=False, help_option_names=["--help", "-h"]
         )
@@ -78,6 +80,10 @@ def _overview() -> str:
         f"Commands:\n{commands}\n\n"
         "`cfprob COMMAND --help` lists a command's options, and `cfprob --version` gives the version."
     )
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def _refuse(message: str) -> int:

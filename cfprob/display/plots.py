@@ -39,7 +39,7 @@ def plot_answer(record: Record, ax: Axes | None = None) -> Axes:
         ends = _clipped(confidence, scale)
         ax.plot(ends, [0.42, 0.42], color=INK, linewidth=1.3, marker="|", markersize=8, markevery=caps, label=label)
     if scale[0] < 0 < scale[1]:
-        ax.axvline(0, color=MUTED, linewidth=0.8, linestyle=":")
+        ax.axvline(0, ymax=0.65, color=MUTED, linewidth=0.8, linestyle=":")
     _draw_frame(ax, record, scale)
     return ax
 

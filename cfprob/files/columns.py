@@ -17,7 +17,7 @@ Expected = Iterable[str] | Mapping[str, Labels]
 
 # These mean "unknown" among numbers or yes/no. Among labels they may be labels, so there they are kept.
 _UNKNOWN = ["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "."]
-_TRUTH_WORDS = ["yes", "no", "true", "false", "y", "n", "t", "f"]
+_TRUTH_WORDS = ["yes", "no", "true", "false", "y", "n", "t", "f", "0", "1"]
 _BAND_OR_INTEGER = r"^([<>≤≥]=? ?\d+|\d+ ?\+|\d+ ?[-–] ?\d+|\d+)$"
 _CODE = r"^0\d+$"
 _PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
@@ -63,11 +63,10 @@ def typed_columns(
             )
         is_truth = pc.all(pc.is_in(pc.utf8_lower(pc.unique(cells).drop_null()), _text(_TRUTH_WORDS))).as_py()
         typed[name] = cells if is_truth or expected.get(name) is not None else columns[name]
-        if name in expected and not expected[name]:
+        if name in expected and not expected[name] and not is_truth:
             if name in readings:
                 _refuse_damaged_numbers(name, cells, row_numbers, decimal)
-            if not is_truth:
-                _refuse_near_twins(name, cells, row_numbers)
+            _refuse_near_twins(name, cells, row_numbers)
     return typed
 
 

@@ -14,8 +14,10 @@ from cfprob.files.delimited import read_delimited
 from cfprob.files.layout import Cells, clean_name
 from cfprob.files.numbers import readings_of
 from cfprob.files.reading import FilePath, naming_file
+from cfprob.model.scm import SCM
+from cfprob.model.variables import resolve_variables
 
-__all__ = ["read_table", "tidy_table"]
+__all__ = ["expected_columns", "read_table", "tidy_table"]
 
 _PARQUET = {".parquet", ".pq"}
 _WORKBOOKS = {".xlsx", ".xlsm"}
@@ -62,6 +64,19 @@ def read_table(
 def tidy_table(frame: pd.DataFrame, expected: Expected = ()) -> pd.DataFrame:
     """A table without stray spaces or numbers stored as text. Rows, index and the caller's frame stay as they are."""
     return _tidied(frame, _by_name(expected), None)
+
+
+def expected_columns(model: SCM, weight: str | None = None) -> dict[str, Labels]:
+    """What a model knows about each column before it sees a table, in the form that `expected` takes."""
+    waiting = model.parents.keys() - {*model.outline.definitions, *model.mechanisms, *model.outline.domains}
+    settled = (
+        resolve_variables(model.outline, model.mechanisms, model.observed_domains, provisional=True)
+        if waiting
+        else model.variables
+    )
+    domains = model.outline.domains | {name: variable.domain for name, variable in settled.items()}
+    expected = {name: (domains[name].labels or ()) if name in domains else None for name in model.parents}
+    return {**expected, **({weight: ()} if isinstance(weight, str) else {})}
 
 
 def _by_name(expected: Expected) -> Mapping[str, Labels]:

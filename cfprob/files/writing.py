@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import math
 import os
 import re
 import shutil
@@ -17,10 +19,10 @@ from cfprob.files.reading import FilePath
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["csv_text", "replacing", "write_atomically", "write_csv"]
+__all__ = ["csv_text", "json_text", "replacing", "write_atomically", "write_csv"]
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|\t)")
 
 
 @contextmanager
@@ -61,5 +63,18 @@ def write_csv(table: pd.DataFrame, path: FilePath, index: bool = False) -> None:
     write_atomically(path, csv_text(table, index))
 
 
+def json_text(table: pd.DataFrame) -> str:
+    """The table as a list of records. An empty cell is `null`, and infinity is `"inf"`, as in an answer's record."""
+    records = table.astype(object).where(table.notna(), None).to_dict("records")
+    spelt = [
+        {key: str(cell) if cell in (math.inf, -math.inf) else cell for key, cell in row.items()} for row in records
+    ]
+    return json.dumps(spelt, ensure_ascii=False, default=str) + "\n"
+
+
 def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    if not isinstance(cell, str):
+        return cell
+    # The csv module may leave a bare carriage return unquoted, which would start a new row.
+    cell = cell.replace("\r\n", "\n").replace("\r", "\n")
+    return f"'{cell}" if _FORMULA.match(cell) else cell

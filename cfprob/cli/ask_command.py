@@ -1,0 +1,87 @@
+"""`cfprob ask`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cfprob.cli import table_options as tables
+from cfprob.cli.executors import Cluster, Workers, executor_for
+from cfprob.cli.settings import parse_settings
+from cfprob.errors import QueryError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["app"]
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def ask(
+    model: Annotated[Path, typer.Argument(help="A .scm file, a Bayesian network, a graph or a fitted model.")],
+    query: Annotated[str, typer.Argument(help='Such as "P(y[x=0]=0 | x=1, y=1)" or "ate(x, y)".')],
+    data: tables.Data = None,
+    weight: tables.Weight = None,
+    cases: Annotated[Path | None, typer.Option(metavar="FILE", help="Answer for each row, and print CSV.")] = None,
+    evidence: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A fact about the case.")] = None,
+    assume: Annotated[list[str] | None, typer.Option(metavar="CLAIM", help="Add an assume line to the model.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Add the derivation.")] = False,
+    seed: Annotated[int, typer.Option(metavar="N", help="One seed gives one output.")] = 0,
+    engine: Annotated[str | None, typer.Option(metavar="NAME", help="exact, inversion or pyro.")] = None,
+    time_limit: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop with the bounds so far.")] = None,
+    n: tables.Size = None,
+    population: tables.Population = False,
+    do: tables.Do = None,
+    randomized: tables.Randomized = None,
+    selected: tables.Selected = None,
+    missing: tables.Missing = None,
+    sheet: tables.Sheet = None,
+    decimal: tables.Decimal = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+) -> None:
+    """Answer a query with a point, bounds, or the experiment that would help.
+
+    With several tables, put FILE: before an option's value to say which table it describes.
+    """
+    from cfprob import gate
+    from cfprob.storage import load
+
+    if cases is None and (workers is not None or cluster is not None):
+        raise QueryError("--workers and --cluster share out the rows of --cases; give that too")
+    if cases is not None and explain:
+        raise QueryError("--explain is for one question; give its case with --evidence, not --cases")
+    options = tables.TableOptions(data, weight, n, population, do, randomized, selected, missing, sheet, decimal, cases)
+    scm = load(model)
+    for claim in assume or ():
+        scm = scm.extend(f"assume {claim.strip().removeprefix('assume ')}")
+    settings: dict[str, Any] = {
+        "data": options.datasets(scm) or None,
+        "evidence": parse_settings(evidence, "--evidence") or None,
+        "seed": seed,
+        "engine": engine,
+        "time_limit": time_limit,
+    }
+    if cases is not None:
+        rows = options.dataset(cases, scm)
+        with executor_for(workers, cluster) as executor:
+            answers = gate.ask_each(scm, query, rows, executor=executor, **settings)
+        print(_cases_text(rows.table, answers, as_json), end="")
+        return
+    answer = gate.ask(scm, query, **settings)
+    if as_json:
+        print(answer.to_json(include=["steps"] if explain else []))
+    else:
+        print(f"{answer}\n\nDerivation of {answer.explain()}" if explain else answer)
+
+
+def _cases_text(cases: pd.DataFrame, answers: pd.DataFrame, as_json: bool) -> str:
+    from cfprob.files.writing import csv_text, json_text
+
+    table = cases.rename(columns={name: f"case_{name}" for name in answers.columns}).join(answers)
+    return json_text(table) if as_json else csv_text(table)

@@ -1,0 +1,1 @@
+"""Causal graphs: dagitty, DOT and GML."""

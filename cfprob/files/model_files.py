@@ -1,0 +1,72 @@
+"""Which reader or writer a model's file needs, and the `.scm` format's version."""
+
+import re
+import unicodedata
+from pathlib import Path
+
+from cfprob.errors import ModelError, TooLarge
+from cfprob.files.graphs.diagram import diagram_of, diagram_statements
+from cfprob.files.graphs.dot import dagitty_text, dot_text, read_dot
+from cfprob.files.networks.bif import read_bif
+from cfprob.files.networks.hugin import read_hugin
+from cfprob.files.networks.laws import network_statements
+from cfprob.files.networks.markup import read_markup
+from cfprob.files.reading import check_size
+from cfprob.language.parsing import MAX_MODEL_CHARACTERS
+from cfprob.model.scm import SCM
+
+__all__ = ["MODEL_SUFFIXES", "SCM_FORMAT", "model_text", "read_model"]
+
+SCM_FORMAT = 1
+MAX_FILE_BYTES = 20_000_000  # Several times the largest published networks.
+
+_MARKUP = {".bifxml", ".xmlbif", ".xbif", ".xml", ".xdsl"}
+_DOT = {".dot", ".gv"}
+_DAGITTY = {".dagitty", ".dag"}
+MODEL_SUFFIXES = {".scm", ".bif", ".net", ".gml", *_MARKUP, *_DOT, *_DAGITTY}
+
+_VERSION_LINE = re.compile(r"\s*#\s*cfprob model format\s+(\S+)", re.IGNORECASE)
+_GRAPH_HEADER = re.compile(r'\s*(strict\s+)?(digraph|dag|pdag|mag|pag)\b\s*(\w+|"[^"]*")?\s*\{')
+
+
+def read_model(path: Path) -> SCM:
+    check_size(path, MAX_FILE_BYTES)
+    suffix = path.suffix.lower()
+    if suffix in _MARKUP:
+        return SCM(network_statements(read_markup(path.read_bytes())))
+    text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+    if suffix == ".bif":
+        return SCM(network_statements(read_bif(text)))
+    if suffix == ".net":
+        return SCM(network_statements(read_hugin(text)))
+    if suffix == ".gml":
+        from cfprob.files.graphs.gml import read_gml
+
+        return SCM(diagram_statements(read_gml(text)))
+    if suffix in _DOT | _DAGITTY or _GRAPH_HEADER.match(text):
+        return SCM(diagram_statements(read_dot(text, dagitty=suffix in _DAGITTY)))
+    if (version := _VERSION_LINE.match(text)) and version[1] != str(SCM_FORMAT):
+        raise ModelError(f"the file has format {version[1]}, and this release reads {SCM_FORMAT}; upgrade cfprob")
+    return SCM.parse(text)
+
+
+def model_text(model: SCM, suffix: str) -> str:
+    if suffix in _DOT:
+        return dot_text(diagram_of(model))
+    if suffix in _DAGITTY:
+        return dagitty_text(diagram_of(model))
+    if suffix in MODEL_SUFFIXES and suffix != ".scm":
+        raise ModelError(f"{suffix} files are read and not written; save as .scm, .dot or .dagitty")
+    if model.mechanisms:
+        raise ModelError(
+            f"text cannot state the mechanism of {next(iter(model.mechanisms))!r}; "
+            "save a fitted model with another suffix, such as .cfprob"
+        )
+    notes = "".join(f"# {line}\n" for note in model.notes for line in note.splitlines())
+    found = [domain.line(name) for name, domain in model.observed_domains.items() if name not in model.outline.domains]
+    text = f"# cfprob model format {SCM_FORMAT}\n{notes}{SCM([*model.statements, *found]) if found else model}"
+    if len(text) > MAX_MODEL_CHARACTERS:
+        raise TooLarge(
+            f"the model's text has over {MAX_MODEL_CHARACTERS:,} characters, so it could not be opened again"
+        )
+    return text

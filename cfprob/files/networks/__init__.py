@@ -1,0 +1,1 @@
+"""Bayesian networks: BIF, Hugin NET, XMLBIF and XDSL."""
