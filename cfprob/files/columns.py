@@ -63,7 +63,10 @@ def typed_columns(
             )
         is_truth = pc.all(pc.is_in(pc.utf8_lower(pc.unique(cells).drop_null()), _text(_TRUTH_WORDS))).as_py()
         typed[name] = cells if is_truth or expected.get(name) is not None else columns[name]
-        if name in expected and not expected[name] and not is_truth:
+        # Where the domain is known, the model judges each cell, so that one bad case does not stop the others.
+        # It cannot read decimal commas, though.
+        left_to_model = expected.get(name) is not None and point_is_usual and not _has_comma(cells)
+        if name in expected and not (expected[name] or is_truth or left_to_model):
             if name in readings:
                 _refuse_damaged_numbers(name, cells, row_numbers, decimal)
             _refuse_near_twins(name, cells, row_numbers)
@@ -90,9 +93,13 @@ def _decimal_mark(cells: pa.Array, reading: Readings, shown: set[str], point_is_
     """The mark that this column proves, or else the one that the rest of the table does."""
     if not reading.ambiguous:
         return next(iter(reading.by_mark), None)
-    if point_is_usual and not pc.any(pc.match_substring(cells, ",")).as_py():
+    if point_is_usual and not _has_comma(cells):
         return None if "," in shown else "."
     return next(iter(shown)) if len(shown) == 1 else None
+
+
+def _has_comma(cells: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring(cells, ",")).as_py())
 
 
 def _first(cells: pa.Array, where: pa.Array, row_numbers: Sequence[object]) -> tuple[object, str]:

@@ -75,7 +75,7 @@ def expected_columns(model: SCM, weight: str | None = None) -> dict[str, Labels]
         else model.variables
     )
     domains = model.outline.domains | {name: variable.domain for name, variable in settled.items()}
-    expected = {name: (domains[name].labels or ()) if name in domains else None for name in model.parents}
+    expected = {name: (domains[name].labels or ()) if name in domains else None for name in model.parents if name not in model.outline.hidden}
     return {**expected, **({weight: ()} if isinstance(weight, str) else {})}
 
 

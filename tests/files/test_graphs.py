@@ -7,7 +7,7 @@ from cfprob.storage import load, save
 WANTED = SCM.parse("z -> x -> y\nu -> x\nu -> y\nz <-> y\nhidden u\nvariable alone")
 GML_NODES = 'node [id 0 label "z"] node [id 1 label "x"] node [id 2 label "y"] node [id "alone"]'
 FILES = {
-    "g.dagitty": 'dag {\nbb="0,0,1,1"\nu [latent,pos="1,-2"] alone [outcome]\ny <- x <- z\nu -> {x y}; z <-> y [pos="1"]}',
+    "g.dagitty": 'dag {\nbb="0,0,1,1"\nu [latent,pos="1,-2"] alone [outcome]\ny <- x <- z\nu -> {x y}; z <-> y}',
     "bare.dag": "alone u [unobserved] z->x->y {x y}<-u y<->z",
     "export.txt": "dag { alone u [latent] z->x->y u->{x y} y<->z }",
     "g.dot": """/* header */ strict digraph "my graph" { rankdir=LR; graph [label=<<b>t</b>>]; node [shape=box]
@@ -19,7 +19,8 @@ FILES = {
     "numbered.dot": """digraph { 0 [label=z] 1 [label=x] 2 [label=y] 3 [label=u, latent=true] 4 [label=alone]
         0->1->2 3->1 3->2 0->2 [dir=both] }""",
     "g.gml": f"""graph [directed 1 {GML_NODES} node [id 3 label "u" observed "no"] edge [source 0 target 1]
-        edge [source 1 target 2] edge [source 3 target 1] edge [source 3 target 2] edge [source 0 target 2 dir "both"]]""",
+        edge [source 1 target 2] edge [source 3 target 1] edge [source 3 target 2]
+        edge [source 0 target 2 dir "both"]]""",
 }
 
 

@@ -1,0 +1,47 @@
+"""Whatever a user passes as `data`, as a list of datasets that hold clean tables."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+
+from cfprob.errors import DataError
+from cfprob.files.tables import expected_columns, read_table, tidy_table
+from cfprob.model.dataset import Dataset
+from cfprob.model.scm import SCM
+
+__all__ = ["read_datasets"]
+
+
+def read_datasets(data: Any, model: SCM) -> list[Dataset]:
+    """`data` is `None`, a DataFrame, a path, a `Dataset`, a table's rows or columns, or a list of tables."""
+    if data is None:
+        return []
+    several = isinstance(data, list | tuple) and not any(map(_is_row, data))
+    return [_read(item if isinstance(item, Dataset) else Dataset(item), model) for item in (data if several else [data])]
+
+
+def _is_row(item: Any) -> bool:
+    return isinstance(item, Mapping) and all(map(pd.api.types.is_scalar, item.values()))
+
+
+def _read(dataset: Dataset, model: SCM) -> Dataset:
+    table, expected = dataset.table, expected_columns(model, dataset.weight)
+    if isinstance(table, str | PathLike):
+        return replace(dataset, table=read_table(table, expected))
+    return replace(dataset, table=tidy_table(_as_frame(table), expected))
+
+
+def _as_frame(table: Any) -> pd.DataFrame:
+    if isinstance(table, pd.DataFrame):
+        return table
+    if hasattr(table, "to_pandas"):  # Arrow and Polars tables, whose column names pandas would drop.
+        return table.to_pandas()
+    try:
+        return pd.DataFrame([table] if _is_row(table) else table)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"a table is a DataFrame, a path, or a list of rows, and this {type(table).__name__} is not ({error})"
+        ) from None
