@@ -1,0 +1,126 @@
+"""Running jobs on any executor, so that one that fails, hangs or kills its process does not stop the rest."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import multiprocessing
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import cloudpickle
+
+from cfprob.episodes.recording import error_text
+
+__all__ = ["Failure", "run_jobs"]
+
+# Each waiting job holds a copy of its inputs. This many keep a large cluster busy without holding them all.
+MOST_IN_FLIGHT = 256
+# How long past its limit a job may hold the interpreter's lock before its worker process is ended.
+GRACE_SECONDS = 5.0
+
+Job = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands for the result of a job that gave none."""
+
+    reason: str
+
+
+def run_jobs(jobs: Sequence[Job], executor: Executor | None, timeout: float | None) -> Iterator[tuple[int, Any]]:
+    """Each job's index and result, as they finish. A job's `timeout` runs from when it starts."""
+    if executor is None:
+        for index, job in enumerate(jobs):
+            yield index, _within(job, timeout)
+        return
+    waiting, running, stranded = iter(range(len(jobs))), dict[Future[Any], int](), []
+    try:
+        while True:
+            for index in islice(waiting, MOST_IN_FLIGHT - len(running)):
+                try:
+                    running[_submit(executor, jobs[index], timeout)] = index
+                except BrokenExecutor:
+                    stranded += [index, *waiting]
+            if not running:
+                break
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                index = running.pop(future)
+                if not future.cancelled() and isinstance(future.exception(), BrokenExecutor):
+                    stranded.append(index)
+                else:
+                    yield index, _result(future)
+    finally:
+        for future in running:
+            future.cancel()
+    yield from _one_at_a_time(jobs, sorted(stranded), timeout)
+
+
+def _one_at_a_time(jobs: Sequence[Job], indices: list[int], timeout: float | None) -> Iterator[tuple[int, Any]]:
+    """A dead process fails every job in its pool. Run alone, the job that killed it is the only one to fail."""
+    while indices:
+        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+            while indices:
+                index = indices.pop(0)
+                future = _submit(pool, jobs[index], timeout)
+                if isinstance(future.exception(), BrokenExecutor):
+                    yield index, Failure("its process died, or was ended for hanging")
+                    break
+                yield index, _result(future)
+
+
+def _submit(executor: Executor, job: Job, timeout: float | None) -> Future[Any]:
+    # Plain pickle cannot carry a function from a notebook or from inside another function.
+    return executor.submit(_work, cloudpickle.dumps(job), timeout, os.getpid())
+
+
+def _result(future: Future[Any]) -> Any:
+    if future.cancelled():
+        return Failure("the executor cancelled it")
+    error = future.exception()
+    return future.result() if error is None else Failure(error_text(error))
+
+
+def _work(payload: bytes, timeout: float | None, sender: int) -> Any:
+    job = cloudpickle.loads(payload)
+    own_process = os.getpid() != sender and threading.current_thread() is threading.main_thread()
+    if timeout is None or not own_process:
+        return _within(job, timeout)
+    # A job that hangs in compiled code can stop every Python thread. This watchdog needs none.
+    faulthandler.dump_traceback_later(timeout + GRACE_SECONDS, exit=True, file=sys.__stderr__ or sys.stderr)
+    try:
+        return _within(job, timeout)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+class _Abandoned(BaseException):
+    """Raised inside a job that has run out of time."""
+
+
+def _within(job: Job, timeout: float | None) -> Any:
+    if timeout is None:
+        return _guarded(job)
+    results: list[Any] = []
+    thread = threading.Thread(target=lambda: results.append(_guarded(job)), daemon=True)
+    thread.start()
+    thread.join(timeout)
+    if results:
+        return results[0]
+    # This ends a Python loop. A thread that is blocked gets it when it wakes, and never holds up the exit.
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(_Abandoned))
+    return Failure(f"it did not finish in {timeout:g} s")
+
+
+def _guarded(job: Job) -> Any:
+    try:
+        return job()
+    except (Exception, SystemExit, _Abandoned) as error:
+        return Failure(error_text(error))

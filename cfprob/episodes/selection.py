@@ -1,0 +1,138 @@
+"""Finding feedback in a run's inputs: labels that exist only for the cases that the old setting picked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cfprob.episodes.tape import Unknown
+
+__all__ = ["Gap", "cut_off_warnings", "fill", "find_gaps"]
+
+# A column ends this many of its mean spacings from the setting, or fewer, when the setting is what cut it off.
+NEAR_SPACINGS = 5
+# With fewer rows than this, a column often ends near a setting by chance.
+FEWEST_ROWS = 20
+
+Place = tuple[str, Any]
+"""An argument's name, and a column of it, or `None` where the argument is itself a column."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """An empty cell that the new setting would have filled."""
+
+    place: Place
+    row: int
+    unknown: Unknown
+
+
+def find_gaps(inputs: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Gap]:
+    """The cells that a changed threshold or top-k would have had observed.
+
+    A column counts as picked by a setting when its filled rows are exactly those that the old value selects by
+    some numeric column.
+    """
+    moves = _moves(old, new)
+    columns = dict(_columns(inputs)) if moves else {}
+    scores = {place: values for place, column in columns.items() if (values := _numbers(column)) is not None}
+    gaps: dict[tuple[Place, int], Gap] = {}
+    for place, column in columns.items():
+        filled = column.notna().to_numpy()
+        if filled.all():
+            continue
+        labels = _labels(column[filled])
+        for _, before, after in moves:
+            for score in (score for score in scores.values() if len(score) == len(filled)):
+                for row in _newly_picked(score, filled, before, after):
+                    gaps[place, row] = Gap(place, row, Unknown(_name(place), str(row), labels))
+    return list(gaps.values())
+
+
+def fill(inputs: dict[str, Any], gap: Gap, value: Any) -> None:
+    name, column = gap.place
+    holder = inputs[name]
+    if isinstance(holder, pd.DataFrame):
+        holder.iloc[gap.row, holder.columns.get_loc(column)] = value
+    elif isinstance(holder, Mapping):
+        _set(holder, column, gap.row, value)
+    elif column is None:
+        _set(inputs, name, gap.row, value)
+    else:
+        holder[gap.row][column] = value
+
+
+def cut_off_warnings(inputs: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Where a column stops right at the old setting, the cases beyond it may have been left out altogether."""
+    warnings, moves = [], _moves(old, new)
+    for place, column in _columns(inputs) if moves else ():
+        values = _numbers(column)
+        if values is None or len(np.unique(values)) < FEWEST_ROWS:
+            continue
+        near = NEAR_SPACINGS * np.ptp(values) / len(values)
+        for setting, before, after in moves:
+            margin = values.min() - before if after < before else before - values.max()
+            if 0 <= margin <= near:
+                warnings.append(
+                    f"{_name(place)} stops at the old {setting}, {before:g}. If that setting chose which cases were "
+                    "kept, the cases that the new one adds are missing, and this replay is not exact."
+                )
+    return warnings
+
+
+def _moves(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, float, float]]:
+    return [
+        (name, old[name], value)
+        for name, value in new.items()
+        if type(value) in (int, float) and type(old.get(name)) in (int, float) and value != old[name]
+    ]
+
+
+def _newly_picked(score: np.ndarray, filled: np.ndarray, before: float, after: float) -> Iterator[int]:
+    rules = [np.greater_equal, np.greater, np.less_equal, np.less]
+    picked = [rule(score, after) for rule in rules if (rule(score, before) == filled).all()]
+    if before == filled.sum() > 0 and after > before:
+        for rank in (score, -score):
+            if rank[filled].min() >= rank[~filled].max():
+                picked.append(rank >= np.sort(rank)[-min(int(after), len(rank))])
+    for rows in picked:
+        yield from np.flatnonzero(rows & ~filled).tolist()
+
+
+def _columns(inputs: Mapping[str, Any]) -> Iterator[tuple[Place, pd.Series]]:
+    """Each column of a DataFrame, a list of records or a mapping of lists, and each list or array by itself."""
+    for name, value in inputs.items():
+        if isinstance(value, list | tuple) and value and all(isinstance(row, dict) for row in value):
+            value = pd.DataFrame(list(value), dtype=object)
+        parts = value.items() if isinstance(value, pd.DataFrame | Mapping) else [(None, value)]
+        for column, cells in parts:
+            if isinstance(cells, list | tuple | pd.Series) or (isinstance(cells, np.ndarray) and cells.ndim == 1):
+                yield (name, column), pd.Series(cells, dtype=getattr(cells, "dtype", object))
+
+
+def _numbers(column: pd.Series) -> np.ndarray | None:
+    numeric = pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float")
+    return column.to_numpy(dtype=float) if numeric and column.notna().all() else None
+
+
+def _labels(seen: pd.Series) -> tuple[Any, ...]:
+    """The values of a yes-or-no column. Those of any other are not known, since only picked cases show them."""
+    if pd.api.types.infer_dtype(seen) == "boolean":
+        return (False, True)
+    values = _numbers(seen)
+    return (0, 1) if values is not None and len(values) and np.isin(values, (0, 1)).all() else ()
+
+
+def _set(holder: Any, key: Any, row: int, value: Any) -> None:
+    if isinstance(holder[key], tuple):
+        holder[key] = (*holder[key][:row], value, *holder[key][row + 1 :])
+    else:
+        getattr(holder[key], "iloc", holder[key])[row] = value
+
+
+def _name(place: Place) -> str:
+    return place[0] if place[1] is None else f"{place[0]}.{place[1]}"

@@ -1,0 +1,114 @@
+"""A digest of the code that a pipeline runs, which changes when that code does."""
+
+import dis
+import functools
+import hashlib
+import sysconfig
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+__all__ = ["code_version"]
+
+# Enough that two versions of one pipeline will not collide, and short enough to read.
+DIGEST_CHARACTERS = 16
+# A table of scorers is short. A longer container is data, and is not searched for functions.
+LONGEST_TABLE = 100
+
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_PLAIN = (bool, int, float, str, bytes, type(None))
+
+
+def code_version(*functions: Callable[..., Any], label: str | None = None) -> str:
+    """The compiled form of the functions, and of the owner's own functions, classes and constants that they name.
+
+    Comments and line numbers do not count. Nor do installed libraries, or the bodies of outside services.
+    """
+    walk = _Walk(str(getattr(functions[0], "__module__", "")).partition(".")[0])
+    for function in functions:
+        walk.visit(function)
+    # A name that the code assigns to is state, such as a counter, and not a constant.
+    constants = sorted(text for name, text in walk.constants if name not in walk.assigned)
+    found = hashlib.sha256(repr((walk.code, constants)).encode()).hexdigest()[:DIGEST_CHARACTERS]
+    return found if label is None else f"{label}+{found}"
+
+
+class _Walk:
+    def __init__(self, package: str) -> None:
+        self.package = package
+        self.seen: dict[int, Any] = {}
+        self.code: list[str] = []
+        self.constants: set[tuple[str, str]] = set()
+        self.assigned: set[str] = set()
+
+    def visit(self, value: Any, name: str = "", attributes: tuple[str, ...] = ()) -> None:
+        if isinstance(value, _PLAIN):
+            self.constants.add((name, f"{name}={value!r}"))
+            return
+        if id(value) in self.seen or getattr(type(value), "is_outside_service", False):
+            return
+        self.seen[id(value)] = value
+        if isinstance(value, ModuleType):
+            if self._owned(value.__name__, vars(value).get("__file__")):
+                for attribute in attributes:
+                    self.visit(vars(value).get(attribute, self), attribute, attributes)
+            del self.seen[id(value)]  # Another function may name other parts of it.
+            return
+        if isinstance(value, FunctionType) and self._owned(value.__module__, value.__code__.co_filename):
+            self._visit_function(value)
+        for part in _parts(value):
+            if callable(part) or isinstance(part, classmethod | property):
+                self.visit(part)
+
+    def _visit_function(self, function: FunctionType) -> None:
+        text, names, assigned = _read(function.__code__)
+        self.code.append(text)
+        self.assigned |= assigned
+        for name in names:
+            if name in function.__globals__ and not name.startswith("__"):
+                self.visit(function.__globals__[name], name, names)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if cell != type(cell)():
+                self.visit(cell.cell_contents, name, names)
+        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self.visit(default, function.__name__)
+
+    def _owned(self, module: str | None, file: str | None) -> bool:
+        package = str(module).partition(".")[0]
+        if package == self.package:
+            return True
+        return package != "cfprob" and file is not None and not file.startswith((*_INSTALLED, "<frozen"))
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """What a wrapper, a class or a small table holds."""
+    if isinstance(value, dict | list | tuple):
+        if len(value) <= LONGEST_TABLE:
+            yield from value.values() if isinstance(value, dict) else value
+    elif isinstance(value, type):
+        yield from (part for name, part in vars(value).items() if name in ("__init__", "__call__") or name[:2] != "__")
+    elif isinstance(value, MethodType | staticmethod | classmethod):
+        yield value.__func__
+    elif isinstance(value, functools.partial):
+        yield value.func
+    elif isinstance(value, property):
+        yield value.fget
+    elif not isinstance(value, _Walk):
+        yield getattr(value, "__dict__", {}).get("__wrapped__", type(value))
+
+
+@functools.lru_cache(maxsize=1024)
+def _read(code: CodeType) -> tuple[str, tuple[str, ...], frozenset[str]]:
+    """A code object's text for the digest, the names that it reads, and the outer names that it assigns."""
+    texts, names = [code.co_code.hex(), *code.co_names], dict.fromkeys(code.co_names)
+    assigned = {step.argval for step in dis.get_instructions(code) if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            text, inner_names, inner_assigned = _read(constant)
+            names |= dict.fromkeys(inner_names)
+            assigned |= inner_assigned
+        else:
+            # A set's order differs from one process to the next.
+            text = repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
+        texts.append(text)
+    return repr(texts), tuple(names), frozenset(assigned)
