@@ -21,7 +21,7 @@ app = typer.Typer(add_completion=False)
 
 
 @app.command()
-def ask(
+def answer_query(
     model: Annotated[Path, typer.Argument(help="A .scm file, a Bayesian network, a graph or a fitted model.")],
     query: Annotated[str, typer.Argument(help='Such as "P(y[x=0]=0 | x=1, y=1)" or "ate(x, y)".')],
     data: tables.Data = None,
@@ -49,7 +49,7 @@ def ask(
 
     With several tables, put FILE: before an option's value to say which table it describes.
     """
-    from cfprob import gate
+    from cfprob.gate import ask, ask_each
     from cfprob.storage import load
 
     if cases is None and (workers is not None or cluster is not None):
@@ -70,10 +70,10 @@ def ask(
     if cases is not None:
         rows = options.dataset(cases, scm)
         with executor_for(workers, cluster) as executor:
-            answers = gate.ask_each(scm, query, rows, executor=executor, **settings)
+            answers = ask_each(scm, query, rows, executor=executor, **settings)
         print(_cases_text(rows.table, answers, as_json), end="")
         return
-    answer = gate.ask(scm, query, **settings)
+    answer = ask(scm, query, **settings)
     if as_json:
         print(answer.to_json(include=["steps"] if explain else []))
     else:

@@ -85,8 +85,9 @@ def _without_unknowns(cells: pa.Array, labels: Labels) -> pa.Array:
 def _may_be_numbers(cells: pa.Array, labels: Labels) -> bool:
     if labels:
         return not pc.any(pc.is_in(cells, _text(labels))).as_py()
-    codes = pc.any(pc.match_substring_regex(cells, _CODE)).as_py()
-    return labels is not None or not (codes and pc.all(pc.ascii_is_decimal(cells)).as_py())
+    if labels is not None or not pc.all(pc.ascii_is_decimal(cells)).as_py():
+        return True
+    return not pc.any(pc.match_substring_regex(pc.unique(cells), _CODE)).as_py()
 
 
 def _decimal_mark(cells: pa.Array, reading: Readings, shown: set[str], point_is_usual: bool) -> str | None:

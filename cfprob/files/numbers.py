@@ -36,14 +36,21 @@ def is_number(cells: pa.Array, marks: str = ".,") -> pa.Array:
 
 
 def readings_of(cells: pa.Array) -> Readings:
+    if pc.all(pc.ascii_is_decimal(cells)).as_py():
+        whole = _as_integers(pc.cast(cells, pa.float64()))
+        return Readings({} if whole is None else dict.fromkeys(".,", whole))
     by_mark = {}
     for mark in ".,":
-        # Most columns fail on their first cells, which spares a pass over the rest.
-        if all(pc.all(is_number(part, mark), min_count=0).as_py() for part in (cells[:64], cells)):
+        if _all_match(cells, _pattern(mark)):
             numbers = _converted(cells, mark)
             if numbers is not None:
                 by_mark[mark] = numbers
     return Readings(by_mark)
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    # Most columns fail on their first cells, which spares a pass over the rest.
+    return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (cells[:64], cells))
 
 
 def _converted(cells: pa.Array, mark: str) -> pa.Array | None:
@@ -53,6 +60,8 @@ def _converted(cells: pa.Array, mark: str) -> pa.Array | None:
         plain = pc.replace_substring_regex(cells, rf"^\+|[{_OTHER_MARK[mark]}{_SPACERS}]", "")
         plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-")
     floats = pc.cast(plain, pa.float64())
-    if not pc.all(pc.match_substring_regex(plain, r"^-?\d+$")).as_py():
-        return floats
+    return _as_integers(floats) if _all_match(plain, r"^-?\d+$") and cells.null_count < len(cells) else floats
+
+
+def _as_integers(floats: pa.Array) -> pa.Array | None:
     return pc.cast(floats, pa.int64()) if pc.max(pc.abs(floats)).as_py() < LARGEST_EXACT_FLOAT else None
