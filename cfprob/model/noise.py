@@ -1,7 +1,7 @@
 """A law's noise, which a case keeps in every world. It is standard normal, with one entry per value under `gumbel`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -10,12 +10,20 @@ from cfprob.language.arrays import Array, aligned, special
 from cfprob.model.distributions import Discrete, Distribution
 from cfprob.model.domains import Domain
 
-__all__ = ["noise_shape", "realise", "require_defined"]
+__all__ = ["noise_shape", "noise_site", "realise", "require_defined"]
 
 
 def noise_shape(coupling: str | None, domain: Domain) -> tuple[int, ...]:
     """The shape of one case's noise. Between two values, Gumbel-max is the rank coupling."""
     return (domain.size,) if coupling == "gumbel" and domain.size > 2 else ()
+
+
+def noise_site(name: str, taken: Container[str]) -> str:
+    """The name of the Pyro site that holds a variable's noise."""
+    site = f"{name}_noise"
+    while site in taken:
+        site += "_"
+    return site
 
 
 def realise(distribution: Distribution, noise: Array, coupling: str | None, domain: Domain) -> Array:
