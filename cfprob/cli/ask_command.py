@@ -34,6 +34,14 @@ def answer_query(
     seed: Annotated[int, typer.Option(metavar="N", help="One seed gives one output.")] = 0,
     engine: Annotated[str | None, typer.Option(metavar="NAME", help="exact, inversion or pyro.")] = None,
     time_limit: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop with the bounds so far.")] = None,
+    level: Annotated[float | None, typer.Option(metavar="P", help="The confidence level, usually 0.95.")] = None,
+    inference: Annotated[str | None, typer.Option(metavar="NAME", help="importance, nuts or svi.")] = None,
+    draws: Annotated[int | None, typer.Option(metavar="N", help="How many draws a sampled answer takes.")] = None,
+    tolerance: Annotated[float | None, typer.Option(metavar="X", help="How far redundant evidence may differ.")] = None,
+    soften: Annotated[float | None, typer.Option(metavar="SD", help="Evidence has this measurement error.")] = None,
+    budget: Annotated[float | None, typer.Option(metavar="X", help="A multiple of a search's usual work.")] = None,
+    cost: Annotated[list[str] | None, typer.Option(metavar="NAME=COST", help="For ranking experiments.")] = None,
+    cannot_set: Annotated[list[str] | None, typer.Option(metavar="NAME", help="No experiment can set this.")] = None,
     n: tables.Size = None,
     population: tables.Population = False,
     do: tables.Do = None,
@@ -50,6 +58,7 @@ def answer_query(
     With several tables, put FILE: before an option's value to say which table it describes.
     """
     from cfprob.gate import ask, ask_each
+    from cfprob.model.observations import with_observed_domains
     from cfprob.storage import load
 
     if cases is None and (workers is not None or cluster is not None):
@@ -60,15 +69,25 @@ def answer_query(
     scm = load(model)
     for claim in assume or ():
         scm = scm.extend(f"assume {claim.strip().removeprefix('assume ')}")
-    settings: dict[str, Any] = {
-        "data": options.datasets(scm) or None,
+    datasets = options.datasets(scm)
+    given: dict[str, Any] = {
+        "data": datasets or None,
         "evidence": parse_settings(evidence, "--evidence") or None,
         "seed": seed,
         "engine": engine,
         "time_limit": time_limit,
+        "level": level,
+        "inference": inference,
+        "draws": draws,
+        "tolerance": tolerance,
+        "soften": soften,
+        "budget": budget,
+        "costs": parse_settings(cost, "--cost") or None,
+        "cannot_set": cannot_set and tuple(cannot_set),
     }
+    settings = {name: value for name, value in given.items() if value is not None}
     if cases is not None:
-        rows = options.dataset(cases, scm)
+        rows = options.dataset(cases, with_observed_domains(scm, datasets), cases=True)
         with executor_for(workers, cluster) as executor:
             answers = ask_each(scm, query, rows, executor=executor, **settings)
         print(_cases_text(rows.table, answers, as_json), end="")

@@ -81,7 +81,7 @@ class TableOptions:
         """One dataset for each `--data`."""
         return [self.dataset(path, model) for path in self.data or ()]
 
-    def dataset(self, path: Path, model: SCM) -> Dataset:
+    def dataset(self, path: Path, model: SCM, cases: bool = False) -> Dataset:
         from cfprob.files.tables import expected_columns, read_table
         from cfprob.model.dataset import Dataset
 
@@ -89,13 +89,16 @@ class TableOptions:
         if size is not None and not size.isdecimal():
             raise DataError(f"--n must be a whole number, not {size!r}")
         table = read_table(
-            path, expected_columns(model, weight), sheet=self._one("sheet", path), decimal=self._one("decimal", path)
+            path,
+            expected_columns(model, weight, cases),
+            sheet=self._one("sheet", path),
+            decimal=self._one("decimal", path),
         )
         return Dataset(
             table,
             weight=weight,
             n=None if size is None else int(size),
-            population=self.population and path in (self.data or ()),
+            population=self.population and not cases,
             do=parse_settings(self._all("do", path), "--do") or None,
             randomized=tuple(name.strip() for text in self._all("randomized", path) for name in text.split(",")),
             selected=self._one("selected", path),

@@ -15,20 +15,23 @@ from cfprob.model.scm import SCM
 __all__ = ["read_datasets"]
 
 
-def read_datasets(data: Any, model: SCM) -> list[Dataset]:
+def read_datasets(data: Any, model: SCM, cases: bool = False) -> list[Dataset]:
     """`data` is `None`, a DataFrame, a path, a `Dataset`, a table's rows or columns, or a list of tables."""
     if data is None:
         return []
     several = isinstance(data, list | tuple) and not any(map(_is_row, data))
-    return [_read(item if isinstance(item, Dataset) else Dataset(item), model) for item in (data if several else [data])]
+    return [
+        _read(item if isinstance(item, Dataset) else Dataset(item), model, cases)
+        for item in (data if several else [data])
+    ]
 
 
 def _is_row(item: Any) -> bool:
     return isinstance(item, Mapping) and all(map(pd.api.types.is_scalar, item.values()))
 
 
-def _read(dataset: Dataset, model: SCM) -> Dataset:
-    table, expected = dataset.table, expected_columns(model, dataset.weight)
+def _read(dataset: Dataset, model: SCM, cases: bool) -> Dataset:
+    table, expected = dataset.table, expected_columns(model, dataset.weight, cases)
     if isinstance(table, str | PathLike):
         return replace(dataset, table=read_table(table, expected))
     return replace(dataset, table=tidy_table(_as_frame(table), expected))

@@ -66,16 +66,24 @@ def tidy_table(frame: pd.DataFrame, expected: Expected = ()) -> pd.DataFrame:
     return _tidied(frame, _by_name(expected), None)
 
 
-def expected_columns(model: SCM, weight: str | None = None) -> dict[str, Labels]:
-    """What a model knows about each column before it sees a table, in the form that `expected` takes."""
+def expected_columns(model: SCM, weight: str | None = None, cases: bool = False) -> dict[str, Labels]:
+    """What a model knows about each column before it sees a table, in the form that `expected` takes.
+
+    A table of `cases` cannot give a variable its domain, so there a variable that still has none is 0/1.
+    """
     waiting = model.parents.keys() - {*model.outline.definitions, *model.mechanisms, *model.outline.domains}
     settled = (
         resolve_variables(model.outline, model.mechanisms, model.observed_domains, provisional=True)
         if waiting
         else model.variables
     )
+    unknown = () if cases else None
     domains = model.outline.domains | {name: variable.domain for name, variable in settled.items()}
-    expected = {name: (domains[name].labels or ()) if name in domains else None for name in model.parents if name not in model.outline.hidden}
+    expected = {
+        name: (domains[name].labels or ()) if name in domains else unknown
+        for name in model.parents
+        if name not in model.outline.hidden
+    }
     return {**expected, **({weight: ()} if isinstance(weight, str) else {})}
 
 
