@@ -1,0 +1,209 @@
+"""Suites: generated from a seed, frozen by a hash, and stored as JSONL."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+from cfprob.errors import DataError, QueryError, TooLarge, did_you_mean
+from cfprob.evaluation.generators import abduction, abstention, programs, stories, twin_worlds, word_problems
+from cfprob.evaluation.generators.draws import Draws
+from cfprob.evaluation.items import Item
+from cfprob.evaluation.json_lines import Record, check_format, json_line, read_json_lines
+from cfprob.files.reading import FilePath, naming_file
+from cfprob.files.writing import write_atomically
+from cfprob.progress import track
+
+__all__ = ["RECIPES", "Suite", "generate_suite", "load_suite", "suite_name"]
+
+SUITE_FORMAT = 1
+MOST_ITEMS = 200_000  # A few hundred megabytes, in memory and on disk.
+SPLITS = ("test", "train")
+# Where a program has several optimal vertices these depend on the solver's choice. No score reads them.
+UNHASHED = ("witnesses", "derivation")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a suite is made. `version` goes up whenever one seed would give other items than before."""
+
+    title: str
+    version: int
+    items: Callable[..., Iterable[Item]]
+    size: int
+    multiple_of: int
+    options: tuple[str, ...] = ()
+
+
+RECIPES = {
+    "t1": Recipe("T1, the abduction discriminator", 1, abduction.abduction_items, 12, 2),
+    "t2": Recipe("T2, twin worlds", 1, twin_worlds.twin_world_items, 300, twin_worlds.ITEMS_PER_WORLD),
+    "t3": Recipe("T3, abstention", 1, abstention.abstention_items, 120, abstention.ITEMS_PER_SET),
+    "stories": Recipe("Causal stories", 1, stories.story_items, 200, 1),
+    "programs": Recipe("Executable counterfactuals", 1, programs.program_items, 200, 2, ("split", "family")),
+    "arithmetic": Recipe("Arithmetic word problems", 1, word_problems.word_problem_items, 120, 2, ("split",)),
+}
+ALIASES = {"counterbench": "stories", "executable": "programs"}
+
+
+@dataclass(frozen=True, repr=False)
+class Suite:
+    """A frozen list of items.
+
+    Attributes:
+        name: `t1`, `t2`, `t3`, `stories`, `programs` or `arithmetic`.
+        version: The version of the generator.
+        seed: The seed that it was given.
+        items: Each has a `question`, which a solver sees, and `expected`, which it does not.
+        options: The split and family, where they were chosen.
+    """
+
+    name: str
+    version: int
+    seed: int
+    items: tuple[Item, ...]
+    options: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def hash(self) -> str:
+        """The SHA-256 of everything that a solver sees or a score reads. It is the same on every machine."""
+        digest = hashlib.sha256(json.dumps([self.name, self.version, self.seed, self.options], sort_keys=True).encode())
+        for item in self.items:
+            scored = {name: value for name, value in asdict(item).items() if name not in UNHASHED}
+            digest.update(json.dumps(scored, sort_keys=True).encode())
+        return digest.hexdigest()
+
+    def identity(self) -> dict[str, Any]:
+        """What a report or a file needs to say which suite it is about."""
+        return {
+            "suite": self.name,
+            "version": self.version,
+            "hash": self.hash,
+            "seed": self.seed,
+            "size": len(self),
+            "options": self.options,
+        }
+
+    def save(self, path: FilePath, key: bool = True) -> None:
+        """Write a header and then one item on each line. With `key=False` the lines hold only the questions."""
+        header = {"format": SUITE_FORMAT, **self.identity(), "key": key}
+        write_atomically(path, "".join(map(json_line, [header, *(_record(item, key) for item in self.items)])))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self.items)
+
+    def __repr__(self) -> str:
+        return (
+            f"Suite({self.name!r}, version={self.version}, seed={self.seed}, size={len(self)}, hash={self.hash[:12]})"
+        )
+
+
+def suite_name(name: str) -> str | None:
+    folded = str(name).strip().casefold()
+    return ALIASES.get(folded, folded if folded in RECIPES else None)
+
+
+def generate_suite(
+    name: str, seed: int = 0, size: int | None = None, split: str | None = None, family: str | None = None
+) -> Suite:
+    """Make a suite. The same arguments always give the same items.
+
+    Args:
+        name: `t1`, `t2`, `t3`, `stories`, `programs` or `arithmetic`.
+        seed: Any whole number.
+        size: The number of items, if not the suite's usual one.
+        split: For programs and arithmetic, `test` (the default) or `train`. They share no template.
+        family: For programs, only one of `if_else`, `if_else-long`, `while` and `multi_r`.
+
+    >>> len(generate_suite("t1"))
+    12
+    """
+    if (known := suite_name(name)) is None:
+        raise QueryError(f"no suite {name!r} among {', '.join(RECIPES)}{did_you_mean(name, RECIPES)}")
+    recipe = RECIPES[known]
+    if not isinstance(seed, Integral):
+        raise QueryError(f"the seed must be a whole number, not {seed!r}")
+    size = _checked_size(known, recipe.size if size is None else size)
+    options = _checked_options(known, {"split": split, "family": family})
+    items = recipe.items(size, Draws(known, int(seed), *options.values()), **options)
+    named = (_named(item, known, index) for index, item in enumerate(track(items, f"Generating {known}", size)))
+    return Suite(known, recipe.version, int(seed), tuple(named), options)
+
+
+def _checked_size(name: str, size: int) -> int:
+    step = RECIPES[name].multiple_of
+    if not isinstance(size, Integral) or size < 1:
+        raise QueryError(f"the size must be a whole number above 0, not {size!r}")
+    if size > MOST_ITEMS:
+        raise TooLarge(f"a suite holds at most {MOST_ITEMS:,} items, not {size:,}")
+    if size % step:
+        raise QueryError(f"{name} comes in sets of {step} items, so it cannot have {size}; try {size + -size % step}")
+    return int(size)
+
+
+def _checked_options(name: str, given: Mapping[str, str | None]) -> dict[str, str]:
+    options = {option: value for option, value in given.items() if value is not None}
+    for option, value in options.items():
+        choices = SPLITS if option == "split" else programs.FAMILIES
+        if option not in RECIPES[name].options:
+            raise QueryError(f"the suite {name} has no {option} to choose")
+        if value not in choices:
+            raise QueryError(f"no {option} {value!r} among {', '.join(choices)}{did_you_mean(value, choices)}")
+    return {option: value for option, value in options.items() if (option, value) != ("split", SPLITS[0])}
+
+
+def _named(item: Item, suite: str, index: int) -> Item:
+    # The digest keeps answers to one seed's items from being scored against another's.
+    digest = hashlib.sha256(item.question.text.encode()).hexdigest()[:8]
+    return replace(item, question=replace(item.question, id=f"{suite}-{index + 1:04d}-{digest}"))
+
+
+def _record(item: Item, key: bool) -> Record:
+    rest = asdict(item)
+    return {**rest.pop("question"), "prompt": item.question.prompt, **({"key": rest} if key else {})}
+
+
+def load_suite(path: FilePath) -> Suite:
+    """Read a file that `Suite.save` wrote.
+
+    Raises:
+        DataError: If it is not a suite, or its items no longer match its hash.
+    """
+    from pydantic import TypeAdapter, ValidationError
+
+    lines = list(read_json_lines(path))
+    with naming_file(path):
+        header = lines[0][1] if lines else None
+        if header is None or not {"suite", "hash", "key"} <= header.keys():
+            raise DataError("this is not a suite: it lacks the header line that an export starts with")
+        check_format(header, SUITE_FORMAT)
+        if not header["key"]:
+            raise DataError("this export has no answer key; give the suite's name and seed instead")
+        records = [{**_key_of(record), "question": record} for _, record in lines[1:]]
+        try:
+            suite = TypeAdapter(Suite).validate_python({**header, "name": header["suite"], "items": records})
+        except ValidationError as error:
+            place = error.errors()[0]["loc"]
+            number = lines[int(place[1]) + 1][0] if place[0] == "items" else lines[0][0]
+            raise DataError(f"line {number} is damaged; export the suite again") from None
+        if suite.hash != header["hash"]:
+            raise DataError(
+                f"the suite's hash does not match: the header says {header['hash']!s:.12}, and its {len(suite)} items "
+                f"give {suite.hash:.12}. It was changed after export; export it again"
+            )
+        if suite.name not in RECIPES:
+            raise DataError(f"this cfprob does not know the suite {suite.name!r}; upgrade cfprob")
+    return suite
+
+
+def _key_of(record: Record | None) -> Record:
+    key = record.get("key") if record else None
+    return key if isinstance(key, dict) else {}
