@@ -1,0 +1,1 @@
+"""Identification formulas: derived from the graph, simplified, printed, and evaluated on tables."""
