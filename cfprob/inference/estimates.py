@@ -10,10 +10,12 @@ from cfprob.findings import Deferred, Step
 from cfprob.inference.options import Options
 from cfprob.inference.questions import WorldTerm
 
-__all__ = ["CENTRAL_80", "SAMPLES_KEPT", "Engine", "Estimate"]
+__all__ = ["CENTRAL_80", "LINES_SHOWN", "SAMPLES_KEPT", "Engine", "Estimate"]
 
 CENTRAL_80 = (0.1, 0.9)
 SAMPLES_KEPT = 4000
+# A derivation is for reading, so each stage shows the nodes nearest the outcome.
+LINES_SHOWN = 12
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,7 @@ from cfprob.language.trees import (
     Expression,
     Name,
     Operation,
+    Setting,
     Term,
     names_in,
     rebuild,
@@ -46,6 +47,7 @@ class WorldTerm:
         nodes: All that the term depends on, causes before effects.
         evidence: The observed code of a node in each case, NaN where that case leaves it open.
         conditions: The other events behind the bar, the same for all cases.
+        memo: What an engine worked out while deciding whether it applies, kept for when it solves.
     """
 
     nodes: Mapping[str, Node]
@@ -53,6 +55,10 @@ class WorldTerm:
     evidence: Mapping[str, np.ndarray] = field(default_factory=dict)
     conditions: tuple[Expression, ...] = ()
     cases: int = 1
+    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "memo": {}}
 
     @cached_property
     def domains(self) -> dict[str, Domain]:
@@ -96,6 +102,7 @@ class Question:
         formula: The query with its terms replaced by the names `"0"`, `"1"`, ..., which index `terms` and `sources`.
         sources: Each different term as it stands in `query`.
         facts: For many cases at once, each observed variable's codes, NaN where a case leaves it open.
+        regime: The settings under which `facts` were observed.
     """
 
     model: SCM
@@ -107,6 +114,7 @@ class Question:
     facts: Mapping[str, np.ndarray] = field(default_factory=dict)
     cases: int = 1
     warnings: tuple[str, ...] = ()
+    regime: tuple[Setting, ...] = ()
 
     @cached_property
     def text(self) -> str:
@@ -133,7 +141,11 @@ class Question:
 
     def with_model(self, model: SCM) -> Question:
         """The same question of a model with the same variables and codes."""
-        return pose(model, self.query, self.tables, self.facts, self.cases)
+        return pose(model, self.query, self.tables, self.facts, self.cases, regime=self.regime)
+
+    def with_query(self, query: Expression) -> Question:
+        """Another bound query of the same model, tables and cases."""
+        return pose(self.model, query, self.tables, self.facts, self.cases, regime=self.regime)
 
 
 def bind_query(model: SCM, text: str, evidence: Mapping[str, Any] | None = None) -> tuple[Expression, Source]:
@@ -189,6 +201,7 @@ def pose(
     facts: Mapping[str, np.ndarray] | None = None,
     cases: int = 1,
     source: Source | None = None,
+    regime: tuple[Setting, ...] = (),
 ) -> Question:
     """Place a bound query in its worlds."""
     positions: dict[Term, int] = {}
@@ -200,15 +213,22 @@ def pose(
 
     formula, warnings = numbered(query), list[str]()
     with reporting(source, QueryError):
-        terms = tuple(_placed(model, term, facts or {}, cases, warnings) for term in positions)
+        terms = tuple(_placed(model, term, facts or {}, regime, cases, warnings) for term in positions)
     notes = tuple(dict.fromkeys(warnings))
-    return Question(model, query, formula, terms, tuple(positions), tuple(tables), facts or {}, cases, notes)
+    return Question(model, query, formula, terms, tuple(positions), tuple(tables), facts or {}, cases, notes, regime)
 
 
-def _placed(model: SCM, term: Term, facts: Mapping[str, np.ndarray], cases: int, warnings: list[str]) -> WorldTerm:
+def _placed(
+    model: SCM,
+    term: Term,
+    facts: Mapping[str, np.ndarray],
+    regime: tuple[Setting, ...],
+    cases: int,
+    warnings: list[str],
+) -> WorldTerm:
     pins = [pinned(event) for event in term.given]
     worlds = Worlds(model, {pin[0].name: pin[1] for pin in pins if pin and not pin[0].settings})
-    evidence = {worlds.key_of(name): values for name, values in facts.items()}
+    evidence = {worlds.key_of(name, regime): values for name, values in facts.items()}
     conditions = []
     for event, pin in zip(term.given, pins, strict=True):
         key = worlds.key_of(pin[0].name, pin[0].settings) if pin else None
@@ -219,7 +239,11 @@ def _placed(model: SCM, term: Term, facts: Mapping[str, np.ndarray], cases: int,
         else:
             clash = evidence[key][~np.isnan(evidence[key]) & ~same(evidence[key], pin[1])][0]
             shown = " and ".join(model.variables[pin[0].name].domain.text(code) for code in (clash, pin[1]))
-            raise ImpossibleEvidence(f"the evidence is impossible: {key} cannot be both {shown}")
+            twins = (
+                e for e, p in zip(term.given, pins, strict=True) if p and worlds.key_of(p[0].name, p[0].settings) == key
+            )
+            texts = " and ".join(readable(twin, model.binder.domains) for twin in twins)
+            raise ImpossibleEvidence(f"the evidence has probability zero: with {texts}, {key} would be both {shown}")
     outcome = worlds.place(term.outcome)
     nodes = worlds.ancestry([*evidence, *names_in(outcome, *conditions)])
     for node in nodes.values():

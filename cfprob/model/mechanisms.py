@@ -48,6 +48,10 @@ class Law(Mechanism):
     @abstractmethod
     def given(self, parents: Mapping[str, Array]) -> Distribution: ...
 
+    def as_stated(self) -> "StatedLaw | None":
+        """The same law as a formula, if it has one. A linear normal law then gets the closed form."""
+        return self if isinstance(self, StatedLaw) else None
+
 
 @dataclass(frozen=True)
 class StatedEquation(Equation):

@@ -43,7 +43,4 @@ def require_defined(name: str, values: Array, parents: Mapping[str, Array]) -> N
     if not (defined := np.isfinite(values)).all():
         cell = tuple(np.argwhere(~defined)[0])
         setting = ", ".join(f"{parent}={array[cell]:.6g}" for parent, array in zip(parents, inputs, strict=True))
-        raise ModelError(
-            f"{name!r} is undefined{' when ' + setting if setting else ''}: look for a division by zero, a log or root "
-            "of a negative number, a missing table row, or a law's argument out of range (a probability outside [0, 1])"
-        )
+        raise ModelError(f"{name!r} is undefined{' when ' + setting if setting else ''}: {UNDEFINED_HINT}")

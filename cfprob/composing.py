@@ -1,0 +1,177 @@
+"""From a method's finding to the answer: what was asked, what it leans on, and what to do next."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from cfprob.answer import Answer, status_of
+from cfprob.findings import Deferred, Experiment, Finding, Interval, Step, resolve
+from cfprob.inference.options import Options
+from cfprob.inference.questions import Question, pinned
+from cfprob.language.printing import setting_text
+from cfprob.language.trees import Name, Term, walk
+from cfprob.model.graphs import reachable
+from cfprob.model.mechanisms import Law
+from cfprob.model.relabelling import readable, relabelled_setting
+from cfprob.model.scm import SCM
+
+__all__ = ["compose", "leaned_on"]
+
+# A dense graph has exponentially many paths, and a reader wants a few.
+MAX_PATHS = 20
+NAMES_SHOWN = 10
+
+
+def compose(
+    question: Question, finding: Finding, options: Options, find: Callable[[Question, Options], Finding]
+) -> Answer:
+    """`find` is the search that gave the finding; it is run again to see what an assumption would gain."""
+    logical = question.range
+    bounds = _within(finding.bounds, logical)
+    status = status_of(bounds, logical, finding.identified)
+    intervention = _settings(question)
+    evidence = _evidence(question)
+    return Answer(
+        query=question.text,
+        status=status,
+        bounds=bounds,
+        range=logical,
+        method=finding.method,
+        rung=max(_rung(term, question.model) for term in question.sources),
+        sharp=finding.sharp,
+        attained=bounds if finding.sharp else finding.attained,
+        level=options.level,
+        assumptions=tuple(dict.fromkeys((*leaned_on(question), *finding.assumptions))),
+        evidence_used=evidence,
+        intervention=intervention,
+        warnings=tuple(dict.fromkeys((*question.model.notes, *question.warnings, *finding.warnings))),
+        diagnostics=dict(finding.diagnostics),
+        causal_paths=Deferred(_paths, question),
+        confidence_interval=Deferred(_within, finding.confidence_interval, logical),
+        witnesses=finding.witnesses,
+        values=Deferred(_plain_values, finding.values),
+        interval80=finding.interval80,
+        samples=finding.samples,
+        experiments=() if status == "identified" else Deferred(_experiments, question, finding, options, find),
+        steps=Deferred(_derivation, question, finding.steps, intervention, evidence),
+    )
+
+
+def _within(interval: Any, logical: Interval) -> Any:
+    ends = resolve(interval)
+    return ends and tuple(float(min(max(end, logical[0]), logical[1])) + 0.0 for end in ends)
+
+
+def _plain_values(values: Any) -> frozenset[float] | None:
+    codes = resolve(values)
+    return None if codes is None else frozenset(int(c) if float(c).is_integer() else float(c) for c in codes)
+
+
+def _experiments(question: Question, finding: Finding, options: Options, find: Callable) -> tuple[Experiment, ...]:
+    from cfprob.identifiability.experiments import rank_experiments
+
+    return rank_experiments(question, finding, options, find)
+
+
+def _names(expression: Any) -> list[Name]:
+    return [node for node in walk(expression) if isinstance(node, Name)]
+
+
+def _rung(term: Term, model: SCM) -> int:
+    """2 if one experiment could show the whole term: one world, and nothing factual that the settings would change."""
+    names = _names(term)
+    worlds = {frozenset(name.settings) for name in names if name.settings}
+    if len(worlds) != 1:
+        return 3 if worlds else 1
+    changed = reachable((setting.variable for setting in worlds.pop()), model.children)
+    return 3 if any(name.name in changed for name in names if not name.settings) else 2
+
+
+def _settings(question: Question) -> tuple[str, ...]:
+    domains = question.model.binder.domains
+    settings = dict.fromkeys(setting for name in _names(question.query) for setting in name.settings)
+    return tuple(setting_text(relabelled_setting(setting, domains)) for setting in settings)
+
+
+def _evidence(question: Question) -> dict[str, Any]:
+    """A variable with its value or, for any other condition, its text with `True`."""
+    domains, facts = question.model.binder.domains, dict[str, Any]()
+    for event in dict.fromkeys(event for term in question.sources for event in term.given):
+        pin = pinned(event)
+        if pin and not pin[0].settings and pin[0].name not in facts:
+            facts[pin[0].name] = domains[pin[0].name].decode(pin[1])
+        else:
+            facts[readable(event, domains)] = True
+    return facts
+
+
+def _some(items: Iterable[str]) -> str:
+    listed = list(items)
+    more = f" and {len(listed) - NAMES_SHOWN} more" if len(listed) > NAMES_SHOWN else ""
+    return ", ".join(listed[:NAMES_SHOWN]) + more
+
+
+def leaned_on(question: Question) -> Iterator[str]:
+    """The assumptions behind any answer to the question, whichever method gives it."""
+    model = question.model
+    yield from dict.fromkeys(assumption.text for assumption in model.assumptions)
+    used = dict.fromkeys(name for term in question.terms for name in term.copies if name in model.variables)
+    shared = {name for term in question.terms for name, copies in term.copies.items() if len(copies) > 1}
+    coupled = [model.variables[name] for name in used if name in shared and model.variables[name].coupling]
+    yield from (f"assume {v.name} has {v.coupling} noise" for v in coupled if v.coupling_stated)
+    if ranked := [v.name for v in coupled if not v.coupling_stated and isinstance(v.mechanism, Law)]:
+        yield f"a case keeps its rank across worlds in the continuous law of {_some(ranked)}"
+    origins = {
+        "data": "read from the data",
+        "default": "taken as binary, with nothing to go by",
+        "law": "taken from the laws",
+        "mechanism": "taken from the mechanisms",
+    }
+    for origin, how in origins.items():
+        if names := [name for name in used if model.variables[name].domain_origin == origin]:
+            shown = [f"{name} in {model.variables[name].domain}" for name in names[:NAMES_SHOWN]]
+            yield f"domains {how}: {_some(shown + names[NAMES_SHOWN:])}"
+    if any(table.missing_at_random for table in question.tables):
+        yield "empty cells are missing at random"
+    if ignored := dict.fromkeys(column for table in question.tables for column in table.ignored):
+        yield f"columns outside the model are ignored: {_some(ignored)}"
+
+
+def _paths(question: Question) -> tuple[tuple[str, ...], ...]:
+    parents = question.model.parents
+
+    def into(name: Name) -> Iterator[tuple[str, ...]]:
+        forced = {setting.variable for setting in name.settings}
+        affected = reachable(forced, question.model.children)
+        pending: list[tuple[str, ...]] = [(name.name,)]
+        while pending:
+            path = pending.pop()
+            if path[0] not in forced:
+                pending += [(parent, *path) for parent in reversed(parents[path[0]]) if parent in affected]
+            elif len(path) > 1:
+                yield path
+
+    outcomes = dict.fromkeys(name for term in question.sources for name in _names(term.outcome) if name.settings)
+    return tuple(dict.fromkeys(path for name in outcomes for path in islice(into(name), MAX_PATHS)))[:MAX_PATHS]
+
+
+def _derivation(
+    question: Question, steps: Any, intervention: tuple[str, ...], evidence: dict[str, Any]
+) -> tuple[Step, ...]:
+    nodes = {key: node for term in question.terms for key, node in term.nodes.items()}
+    variables = dict.fromkeys(node.imposed_on or node.variable.name for node in nodes.values())
+    parents = question.model.parents
+    edges = [f"{parent} -> {name}" for name in variables for parent in parents[name] if parent in variables]
+    edges += [f"{a} <-> {b}" for a, b in question.model.confounded if a in variables and b in variables]
+    seen = [key if value is True else f"{key}={value}" for key, value in evidence.items()]
+    extract = [f"Question: {question.text}", f"Causes that matter: {_some(edges) or 'none'}"]
+    extract.append(f"Evidence: {_some(seen) or 'none'}")
+    for table in question.tables:
+        extract.append(f"Table: {_some(table.columns)}, {f'{table.size:,.0f} cases' if table.size else 'exact shares'}")
+    act = [f"Set {_some(intervention)} in place of the usual mechanism." if intervention else "Nothing is set."]
+    if changed := [key for key, node in nodes.items() if node.settings and not node.imposed_on]:
+        act.append(f"That reaches {_some(changed)}. Everything else, noise included, stays as it was.")
+    found = {step.stage: step for step in resolve(steps)}
+    found.update(extract=Step("extract", tuple(extract)), act=Step("act", tuple(act)))
+    nothing = ("Nothing can be worked out here from what is known.",)
+    return tuple(found.get(stage, Step(stage, nothing)) for stage in ("extract", "abduce", "act", "predict", "check"))

@@ -1,0 +1,175 @@
+"""Variable elimination, planned before anything is allocated."""
+
+import heapq
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+__all__ = ["CASES", "MAX_TABLE", "Factor", "Plan", "draw", "eliminate", "plan_elimination"]
+
+Factor = tuple[tuple[Any, ...], np.ndarray]
+"""A scope, and a table with one axis for each variable in it."""
+
+CASES = ("cases",)
+"""The variable that runs over cases. It is never summed out, and each case is rescaled apart."""
+
+# 256 MB of floats.
+MAX_TABLE = 2**25
+# An order that touches fewer entries than this per variable runs faster than a better one could be found.
+CHEAP_PER_VARIABLE = 2_000
+# Sixteen probabilities multiplied together are far from underflow.
+FACTORS_PER_RESCALING = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An elimination order, the entries in its largest table, and the entries in all its tables."""
+
+    order: tuple[Any, ...]
+    largest: float
+    work: float
+
+
+def plan_elimination(
+    scopes: Iterable[Sequence[Any]], sizes: Mapping[Any, int], keep: Sequence[Any] = (), cases: int = 1
+) -> Plan:
+    """Plan to sum out all but `keep`. The order of `sizes` is tried first, then minimum fill if that looks costly."""
+    neighbours: dict[Hashable, set[Hashable]] = {variable: set() for variable in sizes}
+    for scope in scopes:
+        for variable in scope:
+            if variable is not CASES:
+                neighbours[variable].update(scope)
+    for variable, others in neighbours.items():
+        others.discard(variable)
+        others.discard(CASES)
+    free = [variable for variable in sizes if variable not in keep]
+    sweep = _costed(free, {variable: set(others) for variable, others in neighbours.items()}, sizes)
+    if sweep.work * cases <= CHEAP_PER_VARIABLE * len(sizes):
+        return sweep
+    return min(sweep, _minimum_fill(free, neighbours, sizes), key=lambda plan: plan.work)
+
+
+def _table_size(variable: Any, others: Iterable[Any], sizes: Mapping[Any, int]) -> int:
+    return sizes[variable] * math.prod(map(sizes.__getitem__, others))
+
+
+def _remove(variable: Any, neighbours: dict[Any, set[Any]]) -> set[Any]:
+    others = neighbours.pop(variable)
+    for other in others:
+        joined = neighbours[other]
+        joined |= others
+        joined.discard(other)
+        joined.discard(variable)
+    return others
+
+
+def _costed(order: list[Any], neighbours: dict[Any, set[Any]], sizes: Mapping[Any, int]) -> Plan:
+    largest = work = 1
+    for variable in order:
+        size = _table_size(variable, neighbours[variable], sizes)
+        if size > MAX_TABLE:
+            return Plan((), math.inf, math.inf)
+        _remove(variable, neighbours)
+        largest, work = max(largest, size), work + size
+    return Plan(tuple(order), largest, work)
+
+
+def _minimum_fill(free: list[Any], neighbours: dict[Any, set[Any]], sizes: Mapping[Any, int]) -> Plan:
+    def score(variable: Any) -> tuple[float, int]:
+        others = neighbours[variable]
+        if len(others) > math.log2(MAX_TABLE) or (size := _table_size(variable, others, sizes)) > MAX_TABLE:
+            return math.inf, 0
+        return sum([len(others - neighbours[other]) for other in others]) - len(others), size
+
+    position = {variable: index for index, variable in enumerate(free)}
+    scores = {variable: score(variable) for variable in free}
+    heap = [(scores[variable], index) for index, variable in enumerate(free)]
+    heapq.heapify(heap)
+    order, largest, work = [], 1, 1
+    while heap:
+        (fill, size), index = heapq.heappop(heap)
+        variable = free[index]
+        if scores.get(variable) != (fill, size):
+            continue
+        if fill == math.inf:
+            return Plan((), math.inf, math.inf)
+        del scores[variable]
+        order.append(variable)
+        largest, work = max(largest, size), work + size
+        for other in _remove(variable, neighbours):
+            if other in scores and (fresh := score(other)) != scores[other]:
+                scores[other] = fresh
+                heapq.heappush(heap, (fresh, position[other]))
+    return Plan(tuple(order), largest, work)
+
+
+def eliminate(
+    factors: Iterable[Factor],
+    sizes: Mapping[Any, int],
+    plan: Plan,
+    keep: Sequence[Any] = (),
+    cliques: list[Factor] | None = None,
+) -> np.ndarray:
+    """The product of the factors summed down to `keep`, with cases on a last axis, up to a constant for each case.
+
+    `cliques` collects the table that each variable was summed out of.
+    """
+    variables = (*plan.order, *keep)
+    rank = {variable: index for index, variable in enumerate(variables)}
+    last = rank[CASES] = len(variables)
+    # Every table keeps its axes in the order of elimination, so that a product needs only reshaping.
+    buckets: list[list[tuple[list[int], np.ndarray, int]]] = [[] for _ in range(len(plan.order) + 1)]
+    final = len(plan.order)
+    for scope, table in factors:
+        ranks = [rank[variable] for variable in scope]
+        ordered = sorted(ranks)
+        if ordered != ranks:
+            table = table.transpose([ranks.index(index) for index in ordered])
+        buckets[min(ordered[0], final) if ordered else final].append((ordered, table, 1))
+    for index in range(final):
+        if bucket := buckets[index]:
+            ranks, table, load = _product(bucket, last)
+            if cliques is not None:
+                cliques.append((tuple(variables[r] for r in ranks if r != last), table))
+            summed = table[0] + table[1] if len(table) == 2 else table.sum(0)
+            buckets[min(ranks[1], final) if len(ranks) > 1 else final].append((ranks[1:], summed, load))
+            bucket.clear()
+    shape = [*(sizes[variable] for variable in keep), 1]
+    return _product([(list(range(final, last + 1)), np.ones(shape), 0), *buckets[final]], last)[1]
+
+
+def _product(bucket: list[tuple[list[int], np.ndarray, int]], cases: int) -> tuple[list[int], np.ndarray, int]:
+    if len(bucket) == 1:
+        return bucket[0]
+    joint = sorted({rank for ranks, _, _ in bucket for rank in ranks})
+    if len(bucket) > 2:
+        bucket.sort(key=lambda entry: entry[1].size)
+    product, total = None, 0
+    for ranks, table, load in bucket:
+        if len(ranks) < len(joint):
+            lengths = iter(table.shape)
+            table = table.reshape([next(lengths) if rank in ranks else 1 for rank in joint])
+        product, total = table if product is None else product * table, total + load
+        if total > FACTORS_PER_RESCALING:
+            peak = product.max(tuple(range(len(joint) - 1)) if joint[-1:] == [cases] else None)
+            product, total = product / (peak + (peak == 0)), 1
+    assert product is not None
+    return joint, product, total
+
+
+def draw(
+    factors: Iterable[Factor], sizes: Mapping[Any, int], plan: Plan, count: int, rng: np.random.Generator
+) -> dict[Any, np.ndarray]:
+    """Exact joint draws of each variable's position, for one case, by undoing the elimination."""
+    cliques: list[Factor] = []
+    eliminate(factors, sizes, plan, (), cliques)
+    drawn: dict[Any, np.ndarray] = {}
+    for (variable, *given), table in reversed(cliques):
+        rows = np.moveaxis(table, 0, -1)[tuple(drawn[other] for other in given)]
+        cumulative = np.cumsum(rows, -1)
+        threshold = (1 - rng.random(count)) * cumulative[..., -1]
+        drawn[variable] = (cumulative < threshold[:, None]).sum(-1) if given else np.searchsorted(cumulative, threshold)
+    return drawn

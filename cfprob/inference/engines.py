@@ -1,0 +1,162 @@
+"""Past the gate: one ordered list of engines, and their estimates put together into a finding."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from statistics import NormalDist
+
+import numpy as np
+
+from cfprob.errors import CfprobError, ImpossibleEvidence, QueryError, TooLarge
+from cfprob.findings import CaseFindings, Deferred, Finding, Step, resolve
+from cfprob.inference.conflicts import smallest_conflict
+from cfprob.inference.estimates import Engine, Estimate
+from cfprob.inference.knowledge import missing_knowledge, without_bystanders
+from cfprob.inference.linearity import merged_terms
+from cfprob.inference.options import Options
+from cfprob.inference.questions import Question, WorldTerm, pinned
+from cfprob.language.evaluation import evaluate
+from cfprob.language.trees import Constant, Expression, Name, substitute
+from cfprob.model.relabelling import readable
+
+__all__ = ["explain_impossible", "find_by_engines", "find_each_by_engines", "missing_knowledge", "solve_term"]
+
+# Each engine's module, in the order tried.
+ENGINES = {"exact": "exact", "inversion": "inversion", "pyro": "sampling"}
+
+
+def solve_term(term: WorldTerm, options: Options) -> Estimate:
+    """Answer with the first engine that has no objection. The term has passed the gate."""
+    chosen = options.engine or ("pyro" if options.inference else None)
+    objections: dict[str, str] = {}
+    for name in [chosen] if chosen else ENGINES:
+        engine: Engine = import_module(f"cfprob.inference.{ENGINES[name]}")
+        if (objection := engine.objection(term, options)) is None:
+            estimate = engine.solve(term, options)
+            if "too wide" in objections.get("exact", "") and estimate.error.any():
+                return replace(estimate, warnings=(f"sampled, because {objections['exact']}", *estimate.warnings))
+            return estimate
+        objections[name] = objection
+    reasons = "; ".join(f"the {name} engine cannot answer, as {why}" for name, why in objections.items())
+    raise (TooLarge if "too wide" in reasons else QueryError)(reasons)
+
+
+def explain_impossible(term: WorldTerm, options: Options) -> ImpossibleEvidence:
+    """The error for the first case, naming a smallest part of its evidence that cannot happen."""
+
+    def impossible(events: Sequence[Expression]) -> bool:
+        evidence = {pin[0].name: np.array([pin[1]]) for pin in map(pinned, events) if pin}
+        part = WorldTerm(term.nodes, Constant(1), evidence, tuple(event for event in events if not pinned(event)))
+        try:
+            return bool(np.isnan(solve_term(part, replace(options, engine=None, inference=None)).mean[0]))
+        except CfprobError as error:
+            return isinstance(error, ImpossibleEvidence)
+
+    conflict = smallest_conflict(term.events(), impossible)
+    # Keys are already written as a query would write them, so they must not be quoted again.
+    tokens = {key: f"_{position}_" for position, key in enumerate(term.nodes)}
+    domains = {tokens[key]: domain for key, domain in term.domains.items()}
+    text = ", ".join(readable(substitute(event, lambda name: Name(tokens[name.name])), domains) for event in conflict)
+    for key, token in tokens.items():
+        text = text.replace(token, key)
+    verb = "cannot happen" if len(conflict) == 1 else "cannot happen together"
+    return ImpossibleEvidence(f"the evidence has probability zero: {text} {verb} in this model")
+
+
+def _passed(question: Question) -> tuple[list[WorldTerm], tuple[str, ...]] | None:
+    """The terms as the engines can take them, with warnings; `None` if some knowledge is missing."""
+    terms, given = [], dict[str, None]()
+    for term in question.terms:
+        reduced, aside = without_bystanders(term, question.model)
+        if missing_knowledge(reduced):
+            return None
+        # The linear programs can tell whether such evidence is possible, and setting it aside cannot.
+        constrained = question.model.assumptions or any(
+            term.nodes[key].variable.mechanism is not None or term.nodes[key].settings for key in aside
+        )
+        if reduced is not term and term.finite and (constrained or len(reduced.conditions) < len(term.conditions)):
+            return None
+        terms.append(reduced)
+        given.update(dict.fromkeys(aside))
+    warning = f"the model does not say how likely the evidence on {', '.join(given)} is; it is taken to be possible"
+    return terms, (warning,) if given else ()
+
+
+def _estimates(question: Question, options: Options) -> tuple[Question, list[WorldTerm], list[Estimate]] | None:
+    if (passed := _passed(question)) is None:
+        return None
+    terms, warnings = passed
+    first = solve_term(terms[0], options)
+    # Sampling a difference as one outcome cancels the noise that its two sides share.
+    if len(terms) > 1 and first.error.any() and (merged := merged_terms(question)) and _passed(merged):
+        return _estimates(merged, options)
+    estimates = [first, *(solve_term(term, options) for term in terms[1:])]
+    return question, terms, [replace(estimates[0], warnings=warnings + first.warnings), *estimates[1:]]
+
+
+def _combined(formula: Expression, estimates: list[Estimate]) -> tuple[np.ndarray, np.ndarray]:
+    """The query's value and its standard error, which holds however the terms' errors are correlated."""
+    means = {str(position): estimate.mean for position, estimate in enumerate(estimates)}
+    value = evaluate(formula, means)
+    error = np.broadcast_to(0.0, value.shape)
+    for name, estimate in zip(means, estimates, strict=True):
+        if estimate.error.any():
+            shifted = (evaluate(formula, {**means, name: means[name] + sign * estimate.error}) for sign in (1, -1))
+            error = error + np.nan_to_num(np.maximum(*(np.abs(moved - value) for moved in shifted)), nan=np.inf)
+    return value, error
+
+
+def find_by_engines(question: Question, options: Options) -> Finding | None:
+    """Abduce, act, predict; `None` if a mechanism or coupling that the question needs is unknown."""
+    if (solved := _estimates(question, options)) is None:
+        return None
+    posed, terms, estimates = solved
+    for term, estimate in zip(terms, estimates, strict=True):
+        if np.isnan(estimate.mean[0]):
+            raise explain_impossible(term, options)
+    point, error = (float(part[0]) for part in _combined(posed.formula, estimates))
+    if not np.isfinite(point):
+        raise QueryError("the query is undefined in this model: it divides by a term that is 0, or takes its log")
+    margin = NormalDist().inv_cdf((1 + options.level) / 2) * error
+    diagnostics = {key: value for estimate in estimates for key, value in estimate.diagnostics.items()}
+    if sizes := [e.diagnostics["effective_sample_size"] for e in estimates if "effective_sample_size" in e.diagnostics]:
+        diagnostics.update(effective_sample_size=min(sizes), monte_carlo_error=error)
+    titles = [readable(source, question.model.binder.domains) for source in posed.sources] if len(terms) > 1 else [""]
+    finding = Finding(
+        (point, point),
+        identified=True,
+        method="; ".join(dict.fromkeys(estimate.method for estimate in estimates)),
+        confidence_interval=(point - margin, point + margin) if error else None,
+        steps=Deferred(_joined_steps, titles, [estimate.steps for estimate in estimates]),
+        warnings=tuple(dict.fromkeys(warning for estimate in estimates for warning in estimate.warnings)),
+        diagnostics=diagnostics,
+    )
+    if not question.one_outcome:
+        return finding
+    (only,) = estimates
+    ends = float(only.low80[0]), float(only.high80[0])
+    return replace(finding, values=only.values, interval80=ends, samples=only.samples)
+
+
+def _joined_steps(
+    titles: list[str], derivations: list[tuple[Step, ...] | Deferred[tuple[Step, ...]]]
+) -> tuple[Step, ...]:
+    lines: dict[str, list[str]] = {}
+    for title, steps in zip(titles, derivations, strict=True):
+        for step in resolve(steps):
+            lines.setdefault(step.stage, []).extend(
+                [f"For {title}:", *(f"  {line}" for line in step.lines)] if title else step.lines
+            )
+    return tuple(Step(stage, tuple(lines[stage])) for stage in ("abduce", "predict", "check") if stage in lines)
+
+
+def find_each_by_engines(question: Question, options: Options) -> CaseFindings | None:
+    """The same for all of the question's cases."""
+    if (solved := _estimates(question, options)) is None:
+        return None
+    posed, _, estimates = solved
+    value, error = _combined(posed.formula, estimates)
+    nothing, always = np.broadcast_to(np.nan, value.shape), np.broadcast_to(True, value.shape)
+    low80, high80 = (estimates[0].low80, estimates[0].high80) if question.one_outcome else (nothing, nothing)
+    warnings = tuple(dict.fromkeys(warning for estimate in estimates for warning in estimate.warnings))
+    return CaseFindings(value, value, always, always, low80, high80, error, warnings=warnings)

@@ -1,0 +1,78 @@
+"""The gate's test: is every mechanism and coupling that a term needs known?"""
+
+from dataclasses import replace
+
+from cfprob.inference.questions import WorldTerm
+from cfprob.inference.worlds import Node
+from cfprob.language.trees import Constant, Operation, names_in
+from cfprob.model.domains import REALS
+from cfprob.model.graphs import reachable
+from cfprob.model.mechanisms import Law, StatedLaw
+from cfprob.model.scm import SCM
+from cfprob.model.variables import Variable
+
+__all__ = ["missing_knowledge", "without_bystanders"]
+
+
+def missing_knowledge(term: WorldTerm) -> dict[str, str]:
+    """For each variable that blocks the engines, what is unknown: its `mechanism` or its `coupling`."""
+    missing = {}
+    for name, copies in term.copies.items():
+        variable = copies[0].variable
+        if variable.mechanism is None:
+            missing[name] = "mechanism"
+        elif len(copies) > 1 and variable.coupling is None and isinstance(variable.mechanism, Law):
+            missing[name] = "coupling"
+    return missing
+
+
+def without_bystanders(term: WorldTerm, model: SCM) -> tuple[WorldTerm, tuple[str, ...]]:
+    """The term without the unknown parts that the evidence screens off, and the observed nodes in those parts.
+
+    An observed node is a constant to its children. A part that is then cut off from the outcome multiplies the top
+    and the bottom of the conditional probability alike, so only its observed values matter.
+    """
+    missing = missing_knowledge(term)
+    if not missing:
+        return term, ()
+    links: dict[object, set[object]] = {("variable", name): set() for name in model.parents}
+
+    def join(left: object, right: object) -> None:
+        links.setdefault(left, set()).add(right)
+        links.setdefault(right, set()).add(left)
+
+    fixed = {
+        *term.evidence,
+        *(key for key, node in term.nodes.items() if node.imposed_on and node.domain.finite and node.domain.size == 1),
+    }
+    for key, node in term.nodes.items():
+        join(key, ("variable", node.variable.name))
+        for source in set(node.inputs.values()) - fixed:
+            join(key, source)
+    for left, right in model.confounded:
+        if left in term.copies and right in term.copies:
+            join(("variable", left), ("variable", right))
+    for position, condition in enumerate(term.conditions):
+        for key in {*names_in(condition)} - fixed:
+            join(position, key)
+    aside = reachable([("variable", name) for name in missing], links)
+    if not aside.isdisjoint({*names_in(term.outcome)} - fixed):
+        return term, ()
+    nodes = {
+        key: _given(node) if key in aside else node
+        for key, node in term.nodes.items()
+        if key not in aside or key in term.evidence
+    }
+    conditions = tuple(condition for position, condition in enumerate(term.conditions) if position not in aside)
+    return replace(term, nodes=nodes, conditions=conditions), tuple(key for key in nodes if key in aside)
+
+
+def _given(node: Node) -> Node:
+    """A root under which any value is possible. It is observed, so its law is never used."""
+    domain = node.domain
+    if domain.finite:
+        even = Operation("list", (Constant(1 / domain.size),) * domain.size)
+        law = StatedLaw("Categorical", (even,), tuple(domain.codes.tolist()))
+    else:
+        law, domain = StatedLaw("Normal", (Constant(0), Constant(1))), REALS
+    return replace(node, variable=Variable(f"{node.key} as observed", (), domain, "law", law), inputs={}, domain=domain)

@@ -1,0 +1,66 @@
+"""Running a term's mechanisms forward from its noise."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from cfprob.inference.questions import WorldTerm
+from cfprob.inference.worlds import Node
+from cfprob.language.arrays import Array
+from cfprob.language.evaluation import evaluate
+from cfprob.model.distributions import Distribution
+from cfprob.model.mechanisms import Equation, Law
+from cfprob.model.noise import realise
+
+__all__ = ["agrees", "law_at", "node_value", "parents_of", "replay", "reproduces_evidence", "upstream"]
+
+
+def parents_of(node: Node, values: Mapping[str, Array]) -> dict[str, Array]:
+    return {parent: values[key] for parent, key in node.inputs.items()}
+
+
+def law_at(node: Node, values: Mapping[str, Array]) -> Distribution:
+    assert isinstance(node.variable.mechanism, Law)
+    return node.variable.mechanism.given(parents_of(node, values))
+
+
+def node_value(node: Node, values: Mapping[str, Array], noise: Mapping[str, Array]) -> Array:
+    variable = node.variable
+    if isinstance(variable.mechanism, Equation):
+        return variable.mechanism.evaluate(parents_of(node, values))
+    own = noise[variable.name]
+    # Noise with no axis for the values is a rank, which serves any law that stands in one world only.
+    coupling = variable.coupling if np.ndim(own) > 2 else None
+    return realise(law_at(node, values), own, coupling, node.domain)
+
+
+def replay(term: WorldTerm, noise: Mapping[str, Array]) -> dict[str, Array]:
+    """Every node's value, from each law's standard normal noise alone."""
+    values: dict[str, Array] = {}
+    for key, node in term.nodes.items():
+        values[key] = node_value(node, values, noise)
+    return values
+
+
+def agrees(found: Array, seen: Array, tolerance: float) -> Array:
+    return np.abs(found - seen) <= tolerance * np.maximum(1, np.abs(seen))
+
+
+def reproduces_evidence(term: WorldTerm, values: Mapping[str, Array], tolerance: float) -> Array:
+    """Where replayed values meet the evidence and conditions of the first case."""
+    met: Array = np.True_
+    for key, seen in term.evidence.items():
+        met = met & (np.isnan(seen[0]) | agrees(values[key], seen[0], tolerance))
+    for condition in term.conditions:
+        met = met & (evaluate(condition, values) == 1)
+    return met
+
+
+def upstream(term: WorldTerm, keys: Iterable[str], known: Iterable[str] = ()) -> list[Node]:
+    """These nodes and their ancestors in causal order, leaving out the `known` ones and what only they read."""
+    stop = set(known)
+    needed = set(keys) - stop
+    for key in reversed(list(term.nodes)):
+        if key in needed:
+            needed.update(source for source in term.nodes[key].inputs.values() if source not in stop)
+    return [node for key, node in term.nodes.items() if key in needed]

@@ -1,0 +1,167 @@
+"""A finite term as factors: a table for each node, with wide expressions split into narrow steps."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from cfprob.errors import TooLarge
+from cfprob.inference.elimination import MAX_TABLE, Factor
+from cfprob.inference.questions import WorldTerm
+from cfprob.inference.worlds import Node
+from cfprob.language.evaluation import evaluate
+from cfprob.language.trees import Constant, Expression, Name, Operation, names_in, substitute
+from cfprob.model.distributions import Discrete
+from cfprob.model.mechanisms import Equation, Law, StatedEquation, StatedLaw
+
+__all__ = ["Network", "rank_steps"]
+
+# An expression over more combinations than this is computed a few operands at a time.
+MAX_DIRECT = 1024
+# Cumulative sums that differ only by rounding must not leave a sliver of rank between them.
+RANK_DECIMALS = 13
+_FOLDABLE = frozenset({"+", "*", "and", "or", "min", "max"})
+
+
+def rank_steps(weights: np.ndarray) -> np.ndarray:
+    """The rank at which each value ends, along the last axis."""
+    steps = np.round(np.cumsum(weights, -1), RANK_DECIMALS)
+    return np.where(steps >= steps[..., -1:], 1.0, steps)
+
+
+def _require_room(lengths: Iterable[int]) -> None:
+    if (entries := math.prod(lengths)) > MAX_TABLE:
+        raise TooLarge(f"one table would need about 10^{len(str(entries)) - 1} entries")
+
+
+class Network:
+    """The factors of a term whose mechanisms are all known, before any evidence.
+
+    Attributes:
+        codes: The values of each variable: the nodes, by key, and numbered helpers. Causes come before effects.
+        undefined: For each node whose mechanism has no value somewhere, a helper that is 1 there.
+    """
+
+    def __init__(self, term: WorldTerm, unknown: Iterable[str] = ()) -> None:
+        """The variables named in `unknown` get their codes and no factors."""
+        self.codes: dict[Any, np.ndarray] = {}
+        self.factors: list[Factor] = []
+        self.undefined: dict[str, Any] = {}
+        skipped = set(unknown)
+        coupled: dict[str, list[tuple[Node, Factor]]] = {}
+        for key, node in term.nodes.items():
+            name = node.variable.name
+            if name not in skipped:
+                scope, table = self.conditional(node)
+                if isinstance(node.variable.mechanism, Law) and len(term.copies[name]) > 1:
+                    coupled.setdefault(name, []).append((node, (scope, table)))
+                else:
+                    self.factors.append(((*scope, key), table))
+            self.codes[key] = node.domain.codes
+        for name, copies in coupled.items():
+            self._couple_by_rank(name, copies)
+
+    def variable_for(self, expression: Expression, inputs: Mapping[str, Any] | None = None) -> Any:
+        """A variable that equals the expression. `inputs` gives the variable behind each name, if not the name."""
+        if isinstance(expression, Name):
+            return inputs[expression.name] if inputs else expression.name
+        return self._helper(*self._values(expression, inputs))
+
+    def conditional(self, node: Node) -> Factor:
+        """The node's inputs, and its probabilities given them along a last axis."""
+        inputs = tuple(node.inputs.values())
+        distinct = len(set(inputs)) == len(inputs)
+        memory = (node.domain.codes.tobytes(), *[self.codes[key].tobytes() for key in inputs])
+        if distinct and memory in node.variable.tables:
+            return inputs, node.variable.tables[memory]
+        mechanism = node.variable.mechanism
+        scope, table = (
+            self._equation(node, mechanism) if isinstance(mechanism, Equation) else self._law(node, mechanism)
+        )
+        missing = ~(np.abs(table.sum(-1) - 1) < 1e-6)
+        if missing.any():
+            self.undefined[node.key] = self._helper(scope, missing.astype(float))
+            return scope, np.where(missing[..., None], 1 / node.domain.size, table)
+        if scope == inputs:
+            node.variable.tables[memory] = table
+        return scope, table
+
+    def _grid(self, inputs: Mapping[str, Any], outputs: int = 1) -> tuple[tuple[Any, ...], list[int], dict[str, Any]]:
+        scope = tuple(dict.fromkeys(inputs.values()))
+        shape = [len(self.codes[variable]) for variable in scope]
+        _require_room([*shape, outputs])
+        axes = dict(zip(scope, np.ix_(*(self.codes[variable] for variable in scope)), strict=True))
+        return scope, shape, {name: axes[variable] for name, variable in inputs.items()}
+
+    def _is_wide(self, variables: Iterable[Any]) -> bool:
+        distinct = set(variables)
+        return len(distinct) > 16 or math.prod(len(self.codes[variable]) for variable in distinct) > MAX_DIRECT
+
+    def _equation(self, node: Node, mechanism: Equation) -> Factor:
+        if isinstance(mechanism, StatedEquation):
+            scope, values = self._values(mechanism.expression, node.inputs)
+        else:
+            scope, shape, parents = self._grid(node.inputs)
+            values = np.broadcast_to(mechanism.evaluate(parents), shape)
+        _require_room([values.size, node.domain.size])
+        return scope, (node.domain.index(values)[..., None] == np.arange(node.domain.size)).astype(float)
+
+    def _law(self, node: Node, law: Any) -> Factor:
+        inputs = node.inputs
+        if isinstance(law, StatedLaw) and law.outcomes is None and len(inputs) > 12:
+            inputs = {str(i): self.variable_for(argument, inputs) for i, argument in enumerate(law.arguments)}
+            law = StatedLaw(law.family, tuple(map(Name, inputs)))
+        scope, shape, parents = self._grid(inputs, node.domain.size)
+        distribution = law.given(parents)
+        assert isinstance(distribution, Discrete)
+        return scope, np.broadcast_to(distribution.probabilities(node.domain.codes), [*shape, node.domain.size])
+
+    def _values(self, expression: Expression, inputs: Mapping[str, Any] | None) -> Factor:
+        read = {name: inputs[name] if inputs else name for name in names_in(expression)}
+        if not isinstance(expression, Operation) or len(read) < 3 or not self._is_wide(read.values()):
+            return self._listed(expression, read)
+        operator = expression.operator
+        parts = [self.variable_for(operand, read) for operand in expression.operands]
+        if operator in _FOLDABLE:
+            parts = [
+                reduce(lambda left, right: self._helper(*self._step(operator, left, right)), parts[:-1]),
+                parts[-1],
+            ]
+        while operator == "if" and len(parts) > 3:
+            parts[-3:] = [self._helper(*self._step(operator, *parts[-3:]))]
+        return self._step(operator, *parts)
+
+    def _step(self, operator: str, *operands: Any) -> Factor:
+        inputs = {str(position): operand for position, operand in enumerate(operands)}
+        return self._listed(Operation(operator, tuple(map(Name, inputs))), inputs)
+
+    def _listed(self, expression: Expression, inputs: Mapping[str, Any]) -> Factor:
+        fixed = {name: Constant(self.codes[key][0]) for name, key in inputs.items() if len(self.codes[key]) == 1}
+        if len(inputs) > 16:
+            expression = substitute(expression, lambda name: fixed.get(name.name))
+            inputs = {name: key for name, key in inputs.items() if name not in fixed}
+        scope, shape, values = self._grid(inputs)
+        return scope, np.broadcast_to(np.asarray(evaluate(expression, values), dtype=float), shape)
+
+    def _helper(self, scope: tuple[Any, ...], values: np.ndarray) -> int:
+        codes, positions = np.unique(values, return_inverse=True)
+        _require_room([values.size, len(codes)])
+        helper = len(self.codes)
+        self.codes[helper] = codes
+        table = positions.reshape(values.shape)[..., None] == np.arange(len(codes))
+        self.factors.append(((*scope, helper), table.astype(float)))
+        return helper
+
+    def _couple_by_rank(self, name: str, copies: list[tuple[Node, Factor]]) -> None:
+        """The copies share one noise variable, whose states are the stretches of rank on which none of them changes."""
+        steps = [rank_steps(table) for _, (_, table) in copies]
+        ends = np.unique(np.concatenate([[0.0], *(step.ravel() for step in steps)]))
+        noise = ("rank of", name)
+        self.codes[noise] = ends[1:]
+        self.factors.append(((noise,), np.diff(ends)))
+        for (node, (scope, _)), step in zip(copies, steps, strict=True):
+            _require_room([step.size, len(ends)])
+            reached = (step[..., None] >= ends[1:]).astype(float)
+            self.factors.append(((*scope, node.key, noise), np.diff(reached, axis=-2, prepend=0)))
