@@ -1,6 +1,7 @@
 """The `--workers` and `--cluster` options, and the executor that they stand for."""
 
 import multiprocessing
+import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
@@ -37,10 +38,16 @@ def executor_for(workers: int | None = None, cluster: str | None = None) -> Iter
             yield client.get_executor(pure=False)
     elif workers is not None:
         # A forked child inherits locks that this process's other threads hold, so each worker starts afresh.
-        pool = ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("spawn"))
+        pool = ProcessPoolExecutor(
+            workers, mp_context=multiprocessing.get_context("spawn"), initializer=_print_to_stderr
+        )
         try:
             yield pool
         finally:
             pool.shutdown(cancel_futures=True)
     else:
         yield None
+
+
+def _print_to_stderr() -> None:
+    os.dup2(2, 1)  # Standard output holds the command's result.

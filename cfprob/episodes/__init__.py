@@ -1,23 +1,32 @@
 """Real runs: replay, paired logs, the router, the claim ledger and triggers."""
 
+from cfprob.episodes.ab_tests import ABTest
 from cfprob.episodes.audits import Liveness, liveness_audit, usage_audit
 from cfprob.episodes.episode import Episode
+from cfprob.episodes.learning import edges, state_edge
 from cfprob.episodes.ledger import CounterfactualClaim, Ledger
 from cfprob.episodes.logged import Comparison, compare
 from cfprob.episodes.recording import Pipeline, log_episode, pipeline
 from cfprob.episodes.replays import Replay, replay, replay_each
+from cfprob.episodes.router import Router
 from cfprob.episodes.services import choose, observation, outside
+from cfprob.episodes.triggers import Event, Triggers
 
 __all__ = [
+    "ABTest",
     "Comparison",
     "CounterfactualClaim",
     "Episode",
+    "Event",
     "Ledger",
     "Liveness",
     "Pipeline",
     "Replay",
+    "Router",
+    "Triggers",
     "choose",
     "compare",
+    "edges",
     "liveness_audit",
     "log_episode",
     "observation",
@@ -25,5 +34,6 @@ __all__ = [
     "pipeline",
     "replay",
     "replay_each",
+    "state_edge",
     "usage_audit",
 ]

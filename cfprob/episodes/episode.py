@@ -61,6 +61,7 @@ class Episode(BaseModel):
         model: The id of the model that it used.
         provider: The id of that model's provider.
         calls: Its calls to outside services.
+        untracked: Services that other threads called meanwhile, each with whether a replay may call it.
         choices: Its choices, with their propensities.
         seconds: How long it took.
         recorded_at: When it was entered in the ledger.
@@ -85,6 +86,7 @@ class Episode(BaseModel):
     frozen_config: dict[str, Any] = {}
     inputs_digest: str = digest({})
     calls: tuple[Call, ...] = ()
+    untracked: dict[str, bool] = {}
     choices: tuple[Choice, ...] = ()
     seconds: float | None = None
     recorded_at: datetime | None = None

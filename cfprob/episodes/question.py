@@ -46,6 +46,8 @@ class Question:
             if name not in known and name not in episode.frozen_inputs:
                 hint = did_you_mean(name, known) or f"; it has {', '.join(dict.fromkeys(known)) or 'none'}"
                 raise QueryError(f"episode {episode.id} has no setting {name!r}{hint}")
+            if isinstance(episode.frozen_config.get(name), bool) and isinstance(change[name], str):
+                raise QueryError(f"{name} is true or false, and the text {change[name]!r} is neither")
         question = cls(episode, freeze_each(change))
         for choice in episode.choices:
             if question.change.get(choice.name, choice.action) not in choice.options:

@@ -121,8 +121,10 @@ class Pipeline:
     ) -> None:
         update_wrapper(self, function)
         self.function, self.declared = function, declared
-        self.name = name or function.__name__
+        self.name = name or getattr(function, "__name__", type(function).__name__)
         self.signature = inspect.signature(function)
+        if "self" in self.signature.parameters:
+            raise ModelError(f"{self.name} is a method; record a bound one, as in pipeline(ledger)(agent.{self.name})")
         self.settings = _settings_of(self.name, self.signature, settings)
         self._place = ledger
         self._episode_id: str | None = None
@@ -207,6 +209,7 @@ class Pipeline:
                 frozen_config=config,
                 inputs_digest=tape.inputs_digest,
                 calls=tuple(tape.calls),
+                untracked=dict(tape.untracked),
                 choices=tuple(tape.choices),
                 seconds=time.perf_counter() - start,
                 **self.model_ids(config),

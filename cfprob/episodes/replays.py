@@ -159,7 +159,9 @@ class Replay:
         if self.unobserved:
             text = f"Observe the {self.unobserved} cases that {self.question.change_text} adds, in a real run with it."
             return (Experiment("measure", text, names, float(self.unobserved), 0.0, 0.0),)
-        mend = "Mend the failure" if self.failures else "Restore the recorded code, or record what else the run reads"
+        mend = "Mend the failure"
+        if not self.failures:
+            mend = "Restore the recorded code, mark what else it reads with @outside, or declare stochastic=True"
         return (Experiment("replay", f"{mend}, and replay again.", names),)
 
     def _steps(self) -> tuple[Step, ...]:

@@ -16,7 +16,7 @@ from typing import Any
 
 from cfprob.episodes.episode import Call, Choice
 from cfprob.episodes.snapshot import class_name, digest, freeze, freeze_each, loaded_class, thaw
-from cfprob.episodes.tape import NotOnRecord, Playback, Unknown, current_tape, using_tape
+from cfprob.episodes.tape import NotOnRecord, Playback, Unknown, current_tape, note_untracked, using_tape
 from cfprob.errors import ModelError, did_you_mean
 from cfprob.findings import Interval
 
@@ -104,6 +104,7 @@ class _Service:
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         if current_tape() is None:
+            note_untracked(self.name, self.live)
             return self.function(*arguments, **options)
         bound = self.signature.bind(*arguments, **options)
         bound.apply_defaults()

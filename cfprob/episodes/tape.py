@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +14,17 @@ from typing import Any
 from cfprob.episodes.episode import Call, Choice, Episode
 from cfprob.episodes.snapshot import digest
 
-__all__ = ["Ask", "NotOnRecord", "Playback", "Tape", "Unknown", "current_tape", "fresh_seed", "using_tape"]
+__all__ = [
+    "Ask",
+    "NotOnRecord",
+    "Playback",
+    "Tape",
+    "Unknown",
+    "current_tape",
+    "fresh_seed",
+    "note_untracked",
+    "using_tape",
+]
 
 # The widest seed that every common generator accepts.
 SEED_BITS = 31
@@ -44,12 +55,13 @@ def fresh_seed() -> int:
 
 
 class Tape:
-    """The calls that one run made for real, and its choices."""
+    """The calls that one run made for real, its choices, and what `note_untracked` told it."""
 
     def __init__(self, seed: int | None, inputs_digest: str) -> None:
         self.seed = seed
         self.inputs_digest = inputs_digest
         self.calls: list[Call] = []
+        self.untracked: dict[str, bool] = {}
         self.choices: list[Choice] = []
         self._draws: Counter[str] = Counter()
 
@@ -100,16 +112,28 @@ class Playback(Tape):
 
 
 _current: ContextVar[Tape | None] = ContextVar("tape", default=None)
+_running: set[Tape] = set()
+_NEVER_SET = object()
 
 
 def current_tape() -> Tape | None:
     return _current.get()
 
 
+def note_untracked(service: str, live: bool) -> None:
+    """A service was called on no tape. A new thread does not inherit one, so any run under way may be the caller."""
+    if _current.get(_NEVER_SET) is _NEVER_SET and threading.current_thread() is not threading.main_thread():
+        for tape in tuple(_running):
+            tape.untracked[service] = live
+
+
 @contextmanager
 def using_tape(tape: Tape | None) -> Iterator[None]:
     token = _current.set(tape)
+    if tape is not None:
+        _running.add(tape)
     try:
         yield
     finally:
+        _running.difference_update([tape])
         _current.reset(token)

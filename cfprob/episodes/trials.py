@@ -23,6 +23,8 @@ from cfprob.episodes.tape import SEED_BITS, Ask, NotOnRecord, Playback, using_ta
 
 __all__ = ["Trial", "TrialJob"]
 
+_THREADS = "it was called from another thread; run a pipeline's threads with contextvars.copy_context().run"
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -69,6 +71,8 @@ class TrialJob:
             return Trial(error=error_text(error), code_version=version)
 
     def _mismatch(self, episode: Episode) -> str | None:
+        for service in (service for service, live in episode.untracked.items() if not live):
+            return f"a replay might call {service} for real, since {_THREADS}"
         try:
             found: float | str = self._run(Playback(episode, episode.seed, {}, None), {}, ())[0]
         except NotOnRecord as error:
@@ -104,6 +108,7 @@ class TrialJob:
             return outcome
 
         reach = search_unobserved(run, self.pipeline.declared.unobserved)
+        untracked = episode.untracked | (runs[0][0].untracked if runs else {})
         return Trial(
             ends=reach.ends,
             random=reach.random,
@@ -113,7 +118,10 @@ class TrialJob:
             unobserved=reach.unobserved,
             gap=reach.gap,
             effect=reach.effect,
-            warnings=cut_off_warnings(held, before, change),
+            warnings=[
+                *cut_off_warnings(held, before, change),
+                *(f"{name} was not held, since {_THREADS}." for name in untracked),
+            ],
         )
 
     def _run(self, tape: Playback, change: Mapping[str, Any], gaps: Sequence[Gap]) -> tuple[float, Any]:

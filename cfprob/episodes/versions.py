@@ -42,7 +42,7 @@ class _Walk:
         self.assigned: set[str] = set()
 
     def visit(self, value: Any, name: str = "", attributes: tuple[str, ...] = ()) -> None:
-        if isinstance(value, _PLAIN):
+        if isinstance(value, _PLAIN) or (type(value) is tuple and all(isinstance(item, _PLAIN) for item in value)):
             self.constants.add((name, f"{name}={value!r}"))
             return
         if id(value) in self.seen or getattr(type(value), "is_outside_service", False):
@@ -61,10 +61,11 @@ class _Walk:
                 self.visit(part)
 
     def _visit_function(self, function: FunctionType) -> None:
-        text, names, assigned = _read(function.__code__)
+        text, uses = _read(function.__code__)
         self.code.append(text)
-        self.assigned |= assigned
-        for name in names:
+        self.assigned |= {name for use, name in uses if use in ("STORE_GLOBAL", "STORE_DEREF")}
+        names = tuple(name for use, name in uses if use in ("LOAD_ATTR", "LOAD_METHOD"))
+        for name in (name for use, name in uses if use == "LOAD_GLOBAL"):
             if name in function.__globals__ and not name.startswith("__"):
                 self.visit(function.__globals__[name], name, names)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -98,17 +99,16 @@ def _parts(value: Any) -> Iterator[Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _read(code: CodeType) -> tuple[str, tuple[str, ...], frozenset[str]]:
-    """A code object's text for the digest, the names that it reads, and the outer names that it assigns."""
-    texts, names = [code.co_code.hex(), *code.co_names], dict.fromkeys(code.co_names)
-    assigned = {step.argval for step in dis.get_instructions(code) if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+def _read(code: CodeType) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """A code object's text for the digest, and each instruction that uses a name, with that name."""
+    texts = [code.co_code.hex(), *code.co_names]
+    uses = [(step.opname, step.argval) for step in dis.get_instructions(code) if isinstance(step.argval, str)]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            text, inner_names, inner_assigned = _read(constant)
-            names |= dict.fromkeys(inner_names)
-            assigned |= inner_assigned
+            text, inner_uses = _read(constant)
+            uses += inner_uses
         else:
             # A set's order differs from one process to the next.
             text = repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
         texts.append(text)
-    return repr(texts), tuple(names), frozenset(assigned)
+    return repr(texts), tuple(dict.fromkeys(uses))

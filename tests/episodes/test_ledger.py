@@ -64,7 +64,7 @@ def test_a_resolution_and_a_decision_are_new_entries(stored):
     stored.note_decision(claim.id, "kept the old scorer")
     assert resolved.hash == claim.hash
     assert (resolved.resolution.method, resolved.resolution.tier) == ("later_ab", "silver")
-    assert stored.chain.counts() == {"claim": 2, "resolution": 1, "decision": 1}
+    assert [entry.kind for entry in stored.chain.read()] == ["claim", "claim", "resolution", "decision"]
     table = stored.claims().set_index("id")
     assert list(table.index) == [claim.id, other.id]
     assert table.loc[claim.id, ["point", "observed", "decision"]].tolist() == [0.8, 1, "kept the old scorer"]

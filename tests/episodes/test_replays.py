@@ -2,6 +2,8 @@ import asyncio
 import itertools
 import pickle
 import random
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import numpy as np
 import pytest
@@ -247,3 +249,17 @@ def test_mistakes_are_named(ledger):
         pipeline(noisy_share)
     with pytest.raises(cfprob.ModelError, match="sum to 1"):
         choose("tier", {"a": 0.5, "b": 0.4})
+
+
+def test_a_service_on_a_thread_of_its_own_is_not_called_behind_the_records_back(ledger):
+    sent = []
+    send = outside(lambda text: sent.append(text) or len(text), live=False, name="send")
+
+    @pipeline(ledger)
+    def notify(carried, scale=1):
+        with ThreadPoolExecutor(1) as thread:
+            return scale * thread.submit(*([copy_context().run] if carried else []), send, "hi").result()
+
+    lost, carried = (replay(notify, notify.record(carried), {"scale": 2}).answer for carried in (False, True))
+    assert (lost.point, carried.point, sent) == (None, 4, ["hi", "hi"])
+    assert "another thread" in lost.warnings[0]

@@ -88,7 +88,7 @@ class Ledger:
             rung=answer.rung,
             route=answer.route,
             intervention=answer.intervention,
-            evidence_used=answer.evidence_used and from_json(to_json(dict(answer.evidence_used), fallback=_plain)),
+            evidence_used=from_json(to_json(dict(answer.evidence_used), fallback=_plain)),
             identifiability=answer.status,
             assumptions=answer.assumptions,
             estimate=estimate_of(answer, about.get("factual_outcome")),

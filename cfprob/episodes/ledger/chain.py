@@ -49,10 +49,11 @@ _SELECT = f"SELECT {', '.join(Entry._fields)} FROM ledger_entries"
 _HEAD = sa.text("SELECT position, hash FROM ledger_entries ORDER BY position DESC LIMIT 1")
 _FIND = sa.text(f"{_SELECT} WHERE kind = :kind AND key = :key")
 _EXISTS = sa.text("SELECT 1 FROM ledger_entries WHERE kind = :kind AND key = :key")
-_COUNT = sa.text("SELECT kind, count(*) FROM ledger_entries GROUP BY kind")
-_INSERT = sa.text(
-    f"INSERT INTO ledger_entries VALUES ({', '.join(':' + name for name in Entry._fields)}) ON CONFLICT DO NOTHING"
-)
+# The one statement on the hot path goes straight to the driver, in each driver's style of placeholder.
+_INSERT = {
+    style: f"INSERT INTO ledger_entries VALUES ({', '.join([mark] * len(Entry._fields))}) ON CONFLICT DO NOTHING"
+    for style, mark in (("qmark", "?"), ("pyformat", "%s"))
+}
 
 
 def new_id(prefix: str) -> str:
@@ -107,7 +108,7 @@ class Chain:
         at = self.now().isoformat(timespec="microseconds")
         fields = (head[0] + 1, kind, key, topic, at, int(self.clock is not None), body, head[1])
         entry = Entry(*fields, seal(*fields))
-        return entry if connection.execute(_INSERT, entry._asdict()).rowcount else None
+        return entry if connection.exec_driver_sql(_INSERT[connection.dialect.paramstyle], entry).rowcount else None
 
     def head(self) -> tuple[int, str]:
         """The last entry's position and hash."""
@@ -123,10 +124,6 @@ class Chain:
         with self.database.connection() as connection:
             row = connection.execute(_FIND, {"kind": kind, "key": key}).first()
         return None if row is None else self._intact(Entry._make(row))
-
-    def counts(self) -> dict[str, int]:
-        with self.database.connection() as connection:
-            return {kind: count for kind, count in connection.execute(_COUNT)}
 
     def read(
         self, kind: str | None = None, topic: str | None = None, since: datetime | None = None, after: int = 0
