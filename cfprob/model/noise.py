@@ -10,7 +10,12 @@ from cfprob.language.arrays import Array, aligned, special
 from cfprob.model.distributions import Discrete, Distribution
 from cfprob.model.domains import Domain
 
-__all__ = ["noise_shape", "noise_site", "realise", "require_defined"]
+__all__ = ["UNDEFINED_HINT", "noise_shape", "noise_site", "realise", "require_defined"]
+
+UNDEFINED_HINT = (
+    "look for a division by zero, a log or root of a negative number, a missing table row, "
+    "or a law's argument out of range, such as a probability outside [0, 1]"
+)
 
 
 def noise_shape(coupling: str | None, domain: Domain) -> tuple[int, ...]:
