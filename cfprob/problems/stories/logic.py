@@ -1,0 +1,204 @@
+"""Events joined by and, or and not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cfprob.problems.stories import english
+from cfprob.problems.stories.phrases import Phrase, read_phrase
+from cfprob.problems.stories.sentences import Token, Tokens, Unreadable, spelled
+
+__all__ = ["Formula", "Joined", "conjuncts", "denial", "phrases_in", "read_formula", "split_at", "with_plain_joins"]
+
+# Nobody follows deeper brackets in prose, and the limit keeps recursion shallow.
+DEEPEST_BRACKETS = 10
+
+
+@dataclass(frozen=True)
+class Joined:
+    operator: str  # 'and', 'or' or 'not'
+    parts: tuple[Formula, ...]
+
+
+Formula = Phrase | Joined
+
+
+def denial(formula: Formula) -> Formula:
+    return Joined("not", (formula,))
+
+
+def phrases_in(formula: Formula) -> Iterator[Phrase]:
+    if isinstance(formula, Phrase):
+        yield formula
+    else:
+        for part in formula.parts:
+            yield from phrases_in(part)
+
+
+def conjuncts(formula: Formula, holds: bool = True) -> Iterator[tuple[Phrase, bool]]:
+    """Each phrase with whether it is asserted, for a formula that settles all of them."""
+    if isinstance(formula, Phrase):
+        yield formula, holds
+    elif formula.operator == "not":
+        yield from conjuncts(formula.parts[0], not holds)
+    elif (formula.operator == "and") == holds:
+        for part in formula.parts:
+            yield from conjuncts(part, holds)
+    else:
+        raise Unreadable("it leaves open which of the events is meant; join them with 'and', or use 'neither ... nor'")
+
+
+def split_at(tokens: Tokens, separators: tuple[str, ...]) -> list[list[Token]]:
+    """The stretches between separators that are outside brackets."""
+    parts: list[list[Token]] = [[]]
+    depth = 0
+    for token in tokens:
+        depth += (token == "(") - (token == ")")
+        if not 0 <= depth <= DEEPEST_BRACKETS:
+            raise Unreadable(f"its brackets do not match, or go more than {DEEPEST_BRACKETS} deep")
+        if depth == 0 and token in separators:
+            parts.append([])
+        else:
+            parts[-1].append(token)
+    return parts
+
+
+_AND = (("as", "well", "as"), ("together", "with"), ("along", "with"), ("combined", "with"), ("plus",), ("but",))
+_JOINS = ("and", "or", "nor", ",")
+
+
+def with_plain_joins(tokens: Tokens) -> list[Token]:
+    """'As well as' and its kin become 'and', and the 'or' of 'grade B or higher' stops being a join."""
+    plain: list[Token] = []
+    for index, token in enumerate(tokens):
+        plain.append(token)
+        if token in ("as", "with", "plus", "but"):
+            for words in _AND:
+                if tuple(plain[-len(words) :]) == words:
+                    plain[-len(words) :] = [Token("and", spelled(plain[-len(words) :]))]
+        elif token in english.COMPARATIVES and plain[-2:-1] == ["or"]:
+            following = tokens[index + 1] if index + 1 < len(tokens) else ","
+            if following in (*_JOINS, "cause", "causes", "instead", "together", "leads", "prevents"):
+                plain[-2:] = [Token(f"or-{token}", spelled(plain[-2:]))]
+        elif token == "or" and plain[-3:-1] == ["and", "/"]:
+            plain[-3:] = [token]
+    return plain
+
+
+def read_formula(tokens: Tokens, comma_means_and: bool = False) -> Formula:
+    """Read a list of events. 'And' and 'or' mix only where brackets, a comma, 'either' or 'both' group them."""
+    tokens = _trimmed(tokens)
+    if not any(token in _STRUCTURE for token in tokens):
+        return read_phrase(tokens)
+    groups = [group for group in split_at(tokens, (",",)) if group]
+    if len(groups) > 1:
+        return _read_list(groups, comma_means_and)
+    return _read_run(tokens)
+
+
+_STRUCTURE = frozenset((*_JOINS, "(", ")", "either", "both", "neither", "without"))
+
+
+def _trimmed(tokens: Tokens) -> list[Token]:
+    start, end = 0, len(tokens)
+    while start < end and tokens[start] in (",", ":"):
+        start += 1
+    while start < end and tokens[end - 1] == ",":
+        end -= 1
+    return list(tokens[start:end])
+
+
+def _read_list(groups: list[list[Token]], comma_means_and: bool) -> Formula:
+    leading = {str(group[0]) for group in groups[1:] if group[0] in _JOINS}
+    inner = [{str(token) for token in group[1:] if token in _JOINS} for group in groups]
+    if len(leading) == 1 and any(inner) and groups[0][0] != "neither" and "nor" not in leading:  # 'A and B, or C'
+        parts = [_read_run(group[1:] if group[0] in leading else group) for group in groups]
+        return Joined(leading.pop(), tuple(parts))
+    joins = leading.union(*inner) or ({"and"} if comma_means_and else set())
+    if len(joins) != 1:
+        raise Unreadable("it does not say whether the list is joined by 'and' or by 'or'")
+    join = Token(joins.pop())
+    return _read_run([*groups[0], *(token for group in groups[1:] for token in [join][group[0] == join :] + group)])
+
+
+def _read_run(tokens: list[Token], depth: int = 0) -> Formula:
+    if depth > DEEPEST_BRACKETS:
+        raise Unreadable(f"its groups go more than {DEEPEST_BRACKETS} deep")
+    items = split_at(tokens, ("and", "or", "nor"))
+    if len(items) == 1:
+        return _read_item(tokens, depth)
+    joins, position = [], -1
+    for item in items[:-1]:
+        position += len(item) + 1
+        joins.append(tokens[position])
+    if not all(items):
+        raise Unreadable(f"an event is missing beside '{joins[0].typed}'")
+    if len(set(joins)) > 1:
+        return _read_mixed(items, joins, depth)
+    operator, first = str(joins[0]), items[0]
+    opener = next((token for token in first if token in ("neither", "either", "both")), None)
+    if opener:
+        at = first.index(opener)
+        if any(token not in english.FILLERS and token != "not" for token in first[:at]):
+            raise Unreadable(f"it is unclear what '{opener.typed}' groups; name each event in full")
+        items[0] = first[at + 1 :] or first
+    denied = operator == "nor" or bool(opener and "not" in first[: first.index(opener)])
+    if (operator == "nor") != (opener == "neither"):
+        raise Unreadable("'neither' and 'nor' go together")
+    if operator == "or" and not opener and _denial_may_spread(items):
+        raise Unreadable("it is unclear how far the denial reaches; use 'neither ... nor', or brackets")
+    parts = tuple(_read_item(item, depth) for item in _with_predicate_shared(items, operator, bool(opener)))
+    joined = Joined("and" if operator == "and" else "or", parts)
+    return denial(joined) if denied else joined
+
+
+def _read_mixed(items: list[list[Token]], joins: list[Token], depth: int) -> Formula:
+    """Bracket the stretch that 'either', 'neither' or 'both' opens, and read again."""
+    for first, item in enumerate(items[:-1]):
+        if {"either": "or", "neither": "nor", "both": "and"}.get(item[0]) == joins[first]:
+            last = next((index for index in range(first, len(joins)) if joins[index] != joins[first]), len(joins))
+            items[first], items[last] = [Token("("), *item], [*items[last], Token(")")]
+            rejoined = [token for index, part in enumerate(items) for token in (*part, *joins[index : index + 1])]
+            return _read_run(rejoined, depth + 1)
+    raise Unreadable("it mixes 'and' with 'or'; group them with brackets, a comma, or 'either'")
+
+
+def _read_item(tokens: list[Token], depth: int) -> Formula:
+    if tokens[-1:] == [")"] and "(" in tokens:
+        before = tokens[: tokens.index("(")]
+        if before in ([], ["not"]):
+            inside = read_formula(tokens[len(before) + 1 : -1])
+            return denial(inside) if before else inside
+    if "without" in tokens[1:] and tokens[tokens.index("without", 1) - 1] not in english.FILLERS:
+        at = tokens.index("without", 1)
+        return Joined("and", (read_phrase(tokens[:at]), read_phrase(tokens[at:])))
+    return read_phrase(tokens)
+
+
+def _is_bare(item: list[Token]) -> bool:
+    """Whether an item is only a name, with no verb or denial of its own."""
+    marked = any(token in _PREDICATE_MARKS or token in ("it", "there", "(", "on", "off") for token in item)
+    return not marked and not (len(item) > 1 + (item[0] in english.DETERMINERS) and item[-1].endswith(("s", "ed")))
+
+
+_PREDICATE_MARKS = english.AUXILIARIES | english.NEGATORS | english.OCCURRENCE
+
+
+def _denial_may_spread(items: list[list[Token]]) -> bool:
+    first = items[0]
+    return first[0] != "not" and not {"no", "not", "without"}.isdisjoint(first[:-1]) and _is_bare(items[1])
+
+
+def _with_predicate_shared(items: list[list[Token]], operator: str, grouped: bool) -> list[list[Token]]:
+    """'A and B had not occurred' denies both. 'A and B is absent' denies only B, as its verb is singular."""
+    last = items[-1]
+    at = next((index for index, token in enumerate(last) if token in _PREDICATE_MARKS or token == "both"), 0)
+    if at == 0 or "(" in last or last[0] in ("it", "there") or not all(map(_is_bare, items[:-1])):
+        return items
+    if last[at] in english.NEGATORS - {"absent", "never"} or last[at] in ("being", "having"):
+        return items
+    if operator == "and" and not grouped and last[at] in ("is", "was", "has", "does", "occurs", "active"):
+        return items
+    predicate = [token for token in last[at:] if token != "both"]
+    return [item + predicate for item in (*items[:-1], last[:at])]

@@ -1,0 +1,42 @@
+"""The published question sets, whose labels are the expected values."""
+
+import json
+import re
+from collections import Counter
+
+from cfprob.problems.question_sets import solve_file
+
+# Labels that do not follow from their own text; docs/stories.md derives each.
+DISPUTED = {
+    ("conditional", 70): "wrong", ("conditional", 75): "wrong", ("conditional", 86): "wrong", ("nested", 150): "wrong",
+    ("backdoor", 13): "wrong", ("backdoor", 27): "wrong", ("backdoor", 31): "wrong", ("backdoor", 39): "wrong",
+    ("conditional", 65): "invalid", ("conditional", 77): "invalid", ("backdoor", 19): "invalid",
+}  # fmt: skip
+
+
+def test_counterbench_agrees_wherever_the_label_follows(shared_data):
+    results = list(solve_file(shared_data / "counterbench" / "questions.jsonl", {}))
+    assert len(results) == 800
+    expected = [DISPUTED.get((result.type, int(result.id) % 200), "right") for result in results]
+    assert [result.outcome for result in results] == expected
+
+
+def test_cladder_agrees_wherever_the_label_follows(shared_data, tmp_path):
+    lines = [
+        line
+        for name in ("deterministic.jsonl", "balanced_sample.jsonl")
+        for line in (shared_data / "cladder" / name).read_text(encoding="utf-8").splitlines()
+        if '"det-counterfactual"' in line
+    ]
+    (path := tmp_path / "cladder.jsonl").write_text("\n".join(lines), encoding="utf-8")
+    results = list(solve_file(path, {}))
+    assert Counter(result.outcome for result in results) == {"right": 627, "wrong": 7}
+    for item in (json.loads(lines[result.line - 1]) for result in results if result.outcome == "wrong"):
+        # The text denies the first of two effects, and the item's own equations deny the second.
+        assert item["meta"]["graph_id"] == "diamondcut"
+        assert re.search(r"causes (\w+ )?not [^.]* and ", item["given_info"])
+
+
+def test_every_executable_counterfactual_is_exact(shared_data):
+    results = solve_file(shared_data / "executable" / "if_else.jsonl", {"r": "1..1000"})
+    assert Counter(result.outcome for result in results) == {"right": 41}
