@@ -53,7 +53,7 @@ def run(
     split: Annotated[str | None, Option(help="For programs and arithmetic: test or train.")] = None,
     family: Annotated[str | None, Option(help="For programs: if_else, if_else-long, while or multi_r.")] = None,
     export: Annotated[Path | None, Option(help="Write the suite as JSONL, and run nothing.")] = None,
-    form: Annotated[str, Option(help="What to export: suite, questions (no key), sft or grpo.")] = "suite",
+    form: Annotated[str | None, Option(help="What to export: suite (the default), questions, sft or grpo.")] = None,
     model: Annotated[str | None, Option(help="A language model as the solver, by its name in Inspect AI.")] = None,
     strategy: Annotated[str | None, Option(help="For a model: standard, causalcot, coin or tools.")] = None,
     judge: Annotated[str | None, Option(help="A model that rates planning and execution from 1 to 5.")] = None,
@@ -79,8 +79,9 @@ def run(
         _refuse("with --model", solver=solver)
     if export is not None:
         _refuse("with --export, which runs nothing", solver=solver, model=model, html=html, resume=resume)
-        _export(_suite(suite, seed, size, split, family), export, form)
+        _export(_suite(suite, seed, size, split, family), export, form or "suite")
         return
+    _refuse("without --export", form=form)
     if html is not None and not html.resolve().parent.is_dir():
         raise QueryError(f"cannot write {html}: there is no folder {html.parent}")
 
@@ -90,7 +91,7 @@ def run(
         chosen = LanguageModel(model, strategy or "standard", judge, options) if model else _solver(solver or "cfprob")
         if whole:
             unaided = baseline and (LanguageModel(model, baseline, options=options) if model else _solver(baseline))
-            audit = {"ledger": ledger, "until": until and until.date(), "learns": learns}
+            audit: dict[str, Any] = {"ledger": ledger, "until": until and until.date(), "learns": learns}
             result = run_scorecard(chosen, baseline=unaided, seed=seed or 0, resume=resume, timeout=timeout, **audit)
         else:
             items = _suite(suite, seed, size, split, family)

@@ -34,7 +34,7 @@ class Figure:
         return self._aiming(f"at least {self.spell(mark)}", mark, 1.0)
 
     def at_most(self, mark: float) -> Figure:
-        return self._aiming(f"at most {self.spell(mark)}", -1.0, mark)
+        return self._aiming(f"at most {self.spell(mark)}", -1.0 if self.unit == "points" else 0.0, mark)
 
     def between(self, low: float, high: float) -> Figure:
         return self._aiming(f"{self.spell(low)} to {self.spell(high)}", low, high)

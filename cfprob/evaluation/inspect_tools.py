@@ -7,6 +7,10 @@ from typing import Any
 from cfprob.answer import Answer
 from cfprob.errors import CfprobError
 from cfprob.extras import import_extra
+from cfprob.gate import ask as ask_cfprob
+from cfprob.model.scm import SCM
+from cfprob.problems.programs import read_program
+from cfprob.problems.stories import read_story
 
 # A model's own input can be slow to solve, and a thread cannot be stopped from outside.
 TOOL_SECONDS = 30.0
@@ -24,10 +28,7 @@ async def ask(model: str, query: str) -> str:
         model: The model, one fact on each line.
         query: The query, such as P(y[x=0]=1 | x=1, y=1).
     """
-    from cfprob import gate
-    from cfprob.model.scm import SCM
-
-    return await _reported(lambda: gate.ask(SCM.parse(model), query, time_limit=TOOL_SECONDS))
+    return await _reported(lambda: ask_cfprob(SCM.parse(model), query, time_limit=TOOL_SECONDS))
 
 
 async def solve_story(story: str) -> str:
@@ -36,8 +37,6 @@ async def solve_story(story: str) -> str:
     Args:
         story: The whole story and its question, word for word.
     """
-    from cfprob.problems import read_story
-
     return await _reported(lambda: read_story(story).solve())
 
 
@@ -47,8 +46,6 @@ async def solve_program(problem: str) -> str:
     Args:
         problem: The code, the observed call, the hidden inputs' ranges and the question, word for word.
     """
-    from cfprob.problems import read_program
-
     return await _reported(lambda: read_program(problem).solve())
 
 

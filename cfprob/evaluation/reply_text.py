@@ -69,7 +69,9 @@ def _result(answer: str) -> str:
 
 def _probability(answer: str, abstains: bool) -> Found | None:
     if span := _RANGE.search(answer if re.search("[<≤].+[<≤]", answer) else _result(answer)):
-        return "bounds", tuple(_value(end) for end in span.groups() if end is not None)
+        low, high = (end for end in span.groups() if end is not None)
+        shares_sign = high.endswith("%") and _value(low) > 1  # As in 10-50%.
+        return "bounds", (_value(low + "%" * shares_sign), _value(high))
     numbers = re.findall(_NUMBER, _result(answer))
     # Beside an abstention, a bare 0 or 1 is a variable's value. Any other number is a guess, and counts as one.
     if len(numbers) != 1 or (abstains and numbers[0] in ("0", "1")):

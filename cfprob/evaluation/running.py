@@ -40,7 +40,7 @@ def evaluate(
     Args:
         suite: A `Suite`, the name of one, or the path of an exported one.
         solver: `cfprob`, `interventional`, `midpoint`, `abstainer` or `random`; a `LanguageModel`; the path of an
-            answers file; or a function of a `Question`. The function returns a number, a pair of bounds, `None` to abstain,
+            answers file; or a function of a `Question`, which returns a number, a pair of bounds, `None` to abstain,
             a set of outputs, `True` or `False`, text that ends in an `ANSWER:` line, or an `Answer`.
         seed: For a suite given by name. The default is 0.
         resume: A file that gets each reply as it comes. A rerun asks only what is not answered there.
@@ -59,7 +59,7 @@ def evaluate(
     elif isinstance(solver, LanguageModel):
         name = str(solver)
     elif callable(solver):
-        name = getattr(solver, "__qualname__", type(solver).__qualname__)
+        name = getattr(solver, "__name__", type(solver).__name__)
     elif is_file_name(solver):
         suite = _suite(suite, seed)
         return report_on(suite, Path(solver).name, *read_answers(solver, suite))

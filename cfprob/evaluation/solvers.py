@@ -8,29 +8,24 @@ from collections.abc import Callable
 
 from cfprob.answer import Answer
 from cfprob.evaluation.generators.draws import Draws
-from cfprob.evaluation.items import Program, Question
+from cfprob.evaluation.items import Question
+from cfprob.gate import ask
+from cfprob.model.scm import SCM
+from cfprob.problems.programs import read_program
+from cfprob.problems.stories import read_story
 
 Solver = Callable[[Question], object]
 
 
 def _ask(model: str | None, query: str | None) -> Answer:
-    from cfprob.gate import ask
-    from cfprob.model.scm import SCM
-
     assert model is not None and query is not None
     return ask(SCM.parse(model), query)
 
 
-def _ranges(program: Program) -> dict[str, range]:
-    return {name: range(low, high + 1) for name, (low, high) in program.hidden.items()}
-
-
 def cfprob_solver(question: Question) -> Answer:
     """Stories and programs are read from their words, and the rest from their model and query."""
-    from cfprob.problems import read_program, read_story
-
     if question.program is not None:
-        return read_program(question.text, hidden=_ranges(question.program)).solve()
+        return read_program(question.text).solve()
     if question.kind == "yes_no":
         return read_story(question.text).solve()
     return _ask(question.model, question.query)
@@ -38,10 +33,9 @@ def cfprob_solver(question: Question) -> Answer:
 
 def interventional(question: Question) -> object:
     """Skips abduction: it acts and predicts correctly, and ignores what was seen in the case."""
-    from cfprob.problems import read_program
-
     if program := question.program:
-        return read_program(program.source, hidden=_ranges(program), changed={"x": program.new_x}).solve()
+        hidden = {name: range(low, high + 1) for name, (low, high) in program.hidden.items()}
+        return read_program(program.source, hidden=hidden, changed={"x": program.new_x}).solve()
     return _ask(question.model, re.sub(r"(\].*) \| .*\)", r"\1)", question.query or ""))
 
 

@@ -47,7 +47,7 @@ TEMPLATES = {
     ),
     ("while", "train"): ("a = <start>; b = <value>; n = $r % #small + 1; while n > 0:; >b = <update>; >n -= 1",),
     ("while", "test"): (
-        "a = <start>; b = <value>; n = 0; while n * #stride < x + $r:; >b = <update>; >n += 1",
+        "a = <start>; b = <value>; n = 0; while n * #stride < x + $r:; >n += 1; >b = <update>; b = <update>",
         "a = <start>; b = <value>; n = $r; while n > 1:; >if <test>:; >>b = <update>; >else:; >>b = <update>; >n //= 3",
     ),
     ("multi_r", "train"): ("a = <start>; b = r1 #op r2; for i in range(r3 % #small + 1):; >b = <update>",),

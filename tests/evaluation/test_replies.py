@@ -1,0 +1,86 @@
+import json
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cfprob.evaluation.replies import as_reply
+
+ABSTENTION, UNPARSED = ("abstention",), ("unparsed",)
+
+PROBABILITIES = [
+    (0.25, ("point", 0.25)),
+    (np.float32(0.25), ("point", 0.25)),
+    (Fraction(1, 4), ("point", 0.25)),
+    ((0.1, 0.5), ("bounds", 0.1, 0.5)),
+    (np.array([0.1, 0.5]), ("bounds", 0.1, 0.5)),
+    (None, ABSTENTION),
+    ({"lower": 0.1, "upper": 0.5}, ("bounds", 0.1, 0.5)),
+    ({"status": "bounded", "point": None, "bounds": [0.1, 0.5]}, ("bounds", 0.1, 0.5)),
+    ({"status": "not_identified"}, ABSTENTION),
+    ({"status": "not_identified", "point": 0.5}, ("point", 0.5)),
+    ("0.25", ("point", 0.25)),
+    ("The answer is 0.9? No.\nANSWER: .25.", ("point", 0.25)),
+    ("**Answer:** 25%", ("point", 0.25)),
+    ("ANSWER:\n1/4 (about 25%)", ("point", 0.25)),
+    ("ANSWER: P(y=1) = 0.05/0.2 ≈ 0.25", ("point", 0.25)),
+    (r"so $\boxed{\frac{1}{4}}$", ("point", 0.25)),
+    (r"Final answer: $\boxed{0.25}$", ("point", 0.25)),
+    ("<answer>0.25</answer>", ("point", 0.25)),
+    ("ANSWER: 1e-3", ("point", 0.001)),
+    ("ANSWER: [0.1, 0.5]", ("bounds", 0.1, 0.5)),
+    ("ANSWER: [0.1,0.5]", ("bounds", 0.1, 0.5)),
+    ("ANSWER: between 10% and 50%", ("bounds", 0.1, 0.5)),
+    ("ANSWER: 10-50%", ("bounds", 0.1, 0.5)),
+    ("ANSWER: 0.1-0.5", ("bounds", 0.1, 0.5)),
+    ("ANSWER: 0.1 <= p <= 0.5", ("bounds", 0.1, 0.5)),
+    ("ANSWER: at least 0.1", ("bounds", 0.1, 1)),
+    ("ANSWER: not identified, but within [0.1, 0.5]", ("bounds", 0.1, 0.5)),
+    ("ANSWER: Not identified.", ABSTENTION),
+    ("not_identified", ABSTENTION),
+    ("ANSWER: cannot be determined when x is 1", ABSTENTION),
+    ("ANSWER: unknown, so say 0.5", ("point", 0.5)),
+    ("It is 1 in 15% of cases, and so we have to consider the", UNPARSED),
+    ("ANSWER: 0.2 or 0.4", UNPARSED),
+    ("ANSWER: 0,25", UNPARSED),
+    ("ANSWER: 1/0", UNPARSED),
+    ((0.5, 0.1), UNPARSED),
+    (float("nan"), UNPARSED),
+    (10**400, UNPARSED),
+    (object(), UNPARSED),
+    ({}, UNPARSED),
+]
+OTHERS = [
+    ("yes_no", True, ("values", 1)),
+    ("yes_no", np.False_, ("values", 0)),
+    ("yes_no", "No, because the first event would not happen, and nothing else causes it.", ("values", 0)),
+    ("yes_no", "ANSWER: **Yes**", ("values", 1)),
+    ("yes_no", "ANSWER: yes or no", UNPARSED),
+    ("yes_no", "ANSWER: not identified", ABSTENTION),
+    ("yes_no", {0, 1}, ABSTENTION),
+    ("yes_no", 0.7, UNPARSED),
+    ("set", [5, 3, 5], ("values", 3, 5)),
+    ("set", r"y = \boxed{3, 5}", ("values", 3, 5)),
+    ("set", "ANSWER: {-3,5} ", ("values", -3, 5)),
+    ("set", "ANSWER: y = 3 or y = 5", ("values", 3, 5)),
+    ("set", set(), UNPARSED),
+    ("number", "ANSWER: 5 * 240 = 1,200 dollars", ("values", 1200)),
+    ("number", "ANSWER: 12 or 13", UNPARSED),
+]
+
+
+@pytest.mark.parametrize(("kind", "result", "expected"), [("probability", *case) for case in PROBABILITIES] + OTHERS)
+def test_a_result_is_read_and_survives_being_stored(kind, result, expected):
+    reply = as_reply(result, kind)
+    assert (reply.form, *reply.numbers) == expected
+    assert as_reply(json.loads(json.dumps(reply.to_dict())), kind) == reply
+
+
+@given(
+    st.lists(st.sampled_from(["ANSWER:", "\\boxed{", "}", "[", "]", "/", "%", "e9", "0", "1.5", "-", ",", " ", "\n"])),
+    st.sampled_from(["probability", "yes_no", "set", "number"]),
+)
+def test_any_text_gives_a_reply_that_can_be_stored(pieces, kind):
+    assert json.loads(json.dumps(as_reply("".join(pieces), kind).to_dict(), allow_nan=False)) is not None
