@@ -72,9 +72,10 @@ def ledger_of(path, claims):
 
 def scoring(folder):
     with ledger_of(folder / "large.db", 1_000_000) as large, ledger_of(folder / "small.db", 100_000) as small:
-        ours, peer = best_times(large.scores, small.scores, repeats=2)
+        # Ten passes over the small ledger last as long as one over the large, so a busy spell slows both alike.
+        ours, ten_passes = best_times(large.scores, lambda: [small.scores() for _ in range(10)], repeats=2)
         assert large.scores()["resolved"].sum() == 1_000_000
-    return Figure("Scoring 1,000,000 claims", "scoring 100,000", ours, peer, 12)
+    return Figure("Scoring 1,000,000 claims", "scoring 100,000", ours, ten_passes / 10, 12)
 
 
 @pipeline()

@@ -6,6 +6,7 @@ import ctypes
 import faulthandler
 import multiprocessing
 import os
+import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from typing import Any
 import cloudpickle
 
 from cfprob.episodes.recording import error_text
+from cfprob.errors import ModelError
 
 __all__ = ["Failure", "run_jobs"]
 
@@ -78,7 +80,13 @@ def _one_at_a_time(jobs: Sequence[Job], indices: list[int], timeout: float | Non
 
 def _submit(executor: Executor, job: Job, timeout: float | None) -> Future[Any]:
     # Plain pickle cannot carry a function from a notebook or from inside another function.
-    return executor.submit(_work, cloudpickle.dumps(job), timeout, os.getpid())
+    try:
+        payload = cloudpickle.dumps(job)
+    except (TypeError, pickle.PicklingError) as error:
+        raise ModelError(
+            f"cannot send the pipeline to a worker ({error}); define it in an importable module"
+        ) from error
+    return executor.submit(_work, payload, timeout, os.getpid())
 
 
 def _result(future: Future[Any]) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from cfprob.answer import Answer, status_of
 from cfprob.episodes.episode import Episode
-from cfprob.episodes.snapshot import freeze_each
+from cfprob.episodes.snapshot import TAG, digest, freeze_each, thaw
 from cfprob.errors import QueryError, did_you_mean
 from cfprob.findings import Interval
 from cfprob.language.printing import quote_name, value_text
@@ -129,4 +129,6 @@ def literal(frozen: Any) -> str:
         return str(int(frozen))
     if isinstance(frozen, str):
         return value_text(frozen)
-    return reprlib.repr(frozen) if isinstance(frozen, dict | list) else repr(frozen)
+    if isinstance(frozen, dict) and frozen.get(TAG) in ("table", "series", "array", "objects", "instance", "path"):
+        return f"<{frozen[TAG]} {digest(frozen)[:8]}>"
+    return reprlib.repr(thaw(frozen))

@@ -126,6 +126,9 @@ class Pipeline:
         if "self" in self.signature.parameters:
             raise ModelError(f"{self.name} is a method; record a bound one, as in pipeline(ledger)(agent.{self.name})")
         self.settings = _settings_of(self.name, self.signature, settings)
+        # Whatever a `**` parameter gathers is a setting.
+        gathering = (one.name for one in self.signature.parameters.values() if one.kind is one.VAR_KEYWORD)
+        self.keywords = next(gathering, "")
         self._place = ledger
         self._episode_id: str | None = None
 
@@ -183,10 +186,11 @@ class Pipeline:
         given = run.arguments.arguments
         if "seed" in given and given["seed"] is None:
             given["seed"] = fresh_seed()
-        seed = _checked_seed(given.get("seed"))
+        seed = _checked_seed(given.get(self.keywords, {}).get("seed", given.get("seed")))
         # The snapshot comes first, since the function may change its arguments.
-        config = freeze_each({name: given[name] for name in self.settings})
-        inputs = freeze_each({name: value for name, value in given.items() if name not in (*self.settings, "seed")})
+        config = freeze_each({**{name: given[name] for name in self.settings}, **given.get(self.keywords, {})})
+        others = (*self.settings, self.keywords, "seed")
+        inputs = freeze_each({name: value for name, value in given.items() if name not in others})
         ledger, version, tape = self.ledger, self.code_version, Tape(seed, digest(inputs))
         if self._episode_id is not None and ledger.chain.has("episode", self._episode_id):
             raise DataError(f"{ledger} already has the episode {self._episode_id!r}")
@@ -277,7 +281,7 @@ def error_text(error: BaseException) -> str:
 
 def measures_of(result: Any) -> dict[str, Any]:
     """The single numbers and labels in a run's result."""
-    items = result.items() if isinstance(result, Mapping) else ()
+    items = result.items() if hasattr(result, "items") else getattr(result, "__dict__", {}).items()
     plain = {str(name): value.item() if isinstance(value, np.generic) else value for name, value in items}
     return {
         name: value

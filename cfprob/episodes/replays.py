@@ -215,6 +215,8 @@ def replay_each(
     if repeats < 1 or (timeout is not None and not timeout > 0):
         raise QueryError(f"repeats and timeout must be positive, not {repeats} and {timeout}")
     ledger = pipeline.ledger
+    if isinstance(episodes, str | int | Episode):
+        episodes = [episodes]
     chosen = ledger.iter_episodes(pipeline.name) if episodes is None else map(ledger.episode, episodes)
     questions = [_question(pipeline, episode, change, reseed) for episode in chosen]
     batch = _Batch(ledger, pipeline, pipeline.code_version, executor, timeout, resume)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -39,7 +40,7 @@ class Router:
     The routes are `replay`, `logged_ab`, `scm`, `llm_structured` (an assumed model) and `abstain`.
 
     Args:
-        ledger: Where the runs are.
+        ledger: Where the runs are: a `Ledger`, or its path or URL.
         pipelines: The decorated functions that may be replayed.
         models: A causal model for a pipeline, by the pipeline's name. Its variables are named after the pipeline's
             settings, inputs, measures and metric.
@@ -50,7 +51,7 @@ class Router:
 
     def __init__(
         self,
-        ledger: Ledger,
+        ledger: Ledger | str | os.PathLike[str],
         pipelines: Iterable[Pipeline] = (),
         *,
         models: Mapping[str, SCM | str] | None = None,
@@ -60,7 +61,7 @@ class Router:
         executor: Executor | None = None,
         timeout: float | None = None,
     ) -> None:
-        self.ledger = ledger
+        self.ledger = ledger = ledger if isinstance(ledger, Ledger) else Ledger(ledger)
         self.pipelines: dict[str, Pipeline] = {}
         for pipeline in [pipelines] if callable(pipelines) else pipelines:
             if not isinstance(pipeline, Pipeline):

@@ -17,6 +17,8 @@ __all__ = ["Gap", "cut_off_warnings", "fill", "find_gaps"]
 NEAR_SPACINGS = 5
 # With fewer rows than this, a column often ends near a setting by chance.
 FEWEST_ROWS = 20
+# A natural tail thins out, and a cut does not: its last rows lie at most this many mean spacings apart.
+EDGE_ROWS, SPARSEST_EDGE = 10, 2
 
 Place = tuple[str, Any]
 """An argument's name, and a column of it, or `None` where the argument is itself a column."""
@@ -73,10 +75,11 @@ def cut_off_warnings(inputs: Mapping[str, Any], old: Mapping[str, Any], new: Map
         values = _numbers(column)
         if values is None or len(np.unique(values)) < FEWEST_ROWS:
             continue
-        near = NEAR_SPACINGS * np.ptp(values) / len(values)
+        spacing, ordered = np.ptp(values) / len(values), np.sort(values)
         for setting, before, after in moves:
-            margin = values.min() - before if after < before else before - values.max()
-            if 0 <= margin <= near:
+            inside = ordered - before if after < before else before - ordered[::-1]
+            abrupt = inside[EDGE_ROWS] - inside[0] <= SPARSEST_EDGE * EDGE_ROWS * spacing
+            if abrupt and 0 <= inside[0] <= NEAR_SPACINGS * spacing:
                 warnings.append(
                     f"{_name(place)} stops at the old {setting}, {before:g}. If that setting chose which cases were "
                     "kept, the cases that the new one adds are missing, and this replay is not exact."

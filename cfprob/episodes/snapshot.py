@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from cfprob.errors import DataError, TooLarge
 
-__all__ = ["class_name", "digest", "freeze", "freeze_each", "loaded_class", "thaw", "thaw_each"]
+__all__ = ["TAG", "class_name", "digest", "freeze", "freeze_each", "loaded_class", "thaw", "thaw_each"]
 
 # Well inside Python's recursion limit, though each level takes several frames here and in `json`.
 DEEPEST_NESTING = 60

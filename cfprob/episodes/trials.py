@@ -128,11 +128,13 @@ class TrialJob:
         """Call the function on fresh copies of its arguments. A parameter that the record lacks keeps its default."""
         episode, signature = self.question.episode, self.pipeline.signature
         recorded = {**episode.frozen_inputs, **episode.frozen_config}
-        for name in recorded.keys() - signature.parameters.keys():
-            raise TypeError(f"{self.pipeline.name} no longer has the parameter {name!r}")
+        gathered = [name for name in recorded if name not in signature.parameters]
+        if gathered and not self.pipeline.keywords:
+            raise TypeError(f"{self.pipeline.name} no longer has the parameter {gathered[0]!r}")
         values = thaw_each({**recorded, **change, "seed": tape.seed})
         for gap in gaps:
             fill(values, gap, tape.suppose and tape.suppose(gap.unknown))
+        values[self.pipeline.keywords] = {name: values[name] for name in gathered}
         call = signature.bind_partial()
         call.arguments.update({name: values[name] for name in signature.parameters if name in values})
         call.apply_defaults()

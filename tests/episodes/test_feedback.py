@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm
 
 from cfprob.episodes import observation, pipeline, replay
 
@@ -129,3 +130,5 @@ def test_inputs_that_stop_at_the_old_threshold_draw_a_warning(ledger):
     assert not rerun.exact
     assert "stops at the old threshold" in rerun.answer.warnings[0]
     assert replay(kept, kept.record(SCORES), {"threshold": 0.3}).exact
+    tail = norm.ppf((np.arange(200) + 0.5) / 200).tolist()
+    assert replay(kept, kept.record(tail, threshold=min(tail) - 0.01), {"threshold": -4}).exact

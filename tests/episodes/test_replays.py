@@ -263,3 +263,9 @@ def test_a_service_on_a_thread_of_its_own_is_not_called_behind_the_records_back(
     lost, carried = (replay(notify, notify.record(carried), {"scale": 2}).answer for carried in (False, True))
     assert (lost.point, carried.point, sent) == (None, 4, ["hi", "hi"])
     assert "another thread" in lost.warnings[0]
+
+
+def test_gathered_keywords_are_settings(ledger):
+    weigh = pipeline(ledger)(lambda *parts, **config: sum(parts) * config["weight"] + config["seed"])
+    episode = weigh.record(1, 2, weight=2, seed=100)
+    assert (episode.config["weight"], episode.seed, replay(weigh, episode, {"weight": 3}).answer.point) == (2, 100, 109)

@@ -209,6 +209,8 @@ def _quantiles(samples: Any) -> tuple[float, ...]:
     if samples is None or np.asarray(samples).dtype.kind not in "biuf":
         return ()
     ordered = np.sort(np.asarray(samples, dtype=float), axis=None)
+    if len(ordered) and ordered[0] == ordered[-1]:
+        return (float(ordered[0]),)
     if len(ordered) > STORED_QUANTILES:
         ordered = ordered[(2 * np.arange(STORED_QUANTILES) + 1) * len(ordered) // (2 * STORED_QUANTILES)]
     return tuple(ordered.tolist())
