@@ -71,7 +71,7 @@ class Suite:
 
     @cached_property
     def hash(self) -> str:
-        """The SHA-256 of everything that a solver sees or a score reads. It is the same on every machine."""
+        """The SHA-256 of the questions and of everything that a score reads. It is the same on every machine."""
         digest = hashlib.sha256(json.dumps([self.name, self.version, self.seed, self.options], sort_keys=True).encode())
         for item in self.items:
             scored = {name: value for name, value in asdict(item).items() if name not in UNHASHED}

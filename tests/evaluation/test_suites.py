@@ -13,7 +13,7 @@ FROZEN = {
     "t2": (1, "ebaa7a4ac39f8da03e05e1bb7464f344a01c193849e05b282778d759ea7767a1"),
     "t3": (1, "1c221d8d9bdd4f6382cd2462dfc4aecb5eb0661c6a2712e3fd4c9e6ddc1e29a8"),
     "stories": (1, "0ba3f8841e7f41eaa4148dc8a20cdd292ca85cfcd3d655b736c8fa18956a8d31"),
-    "programs": (1, "07e597f878a1321dfa0a03a55dd6001761526b6cfee5da74f759448183c939db"),
+    "programs": (1, "cf1bbf16e0d2486d7758125489cf4734bacd87b0a357f3507e4b59b00e0193f9"),
     "arithmetic": (1, "8a88b2fb1b5367080ae207b793e7430db214cf71b06b318d48770f9a6346cbee"),
 }
 

@@ -61,7 +61,7 @@ def _item(program: Program, fitting: list[Run], rung: int, group: int, tags: dic
         ranges = listed(
             f"{name} is a whole number from {low} to {high}" for name, (low, high) in program.hidden.items()
         )
-        known = f"We were not shown {names}, and know only that {ranges}."
+        known = f"We know only that {ranges}."
         first_step = f"Abduction: find every {names} for which x = {program.x} gives {program.output}."
     else:
         known = first_step = f"In that call {facts(fitting[0].hidden)}."
