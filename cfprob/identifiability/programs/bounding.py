@@ -1,0 +1,141 @@
+"""Bounds on a query over every finite model that fits the knowledge."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from cfprob.errors import TooLarge
+from cfprob.findings import Deferred, Finding, Interval, Step
+from cfprob.identifiability.programs.confidence import confidence_interval
+from cfprob.identifiability.programs.expansion import NotFinite
+from cfprob.identifiability.programs.linear import End, Infeasible
+from cfprob.identifiability.programs.objective import Objective
+from cfprob.identifiability.programs.outcomes import possible_values, widest_interval80
+from cfprob.identifiability.programs.polynomials import combine, substitute
+from cfprob.identifiability.programs.program import Budget
+from cfprob.identifiability.programs.search import Search, compile_question, open_search
+from cfprob.identifiability.programs.solving import NEGLIGIBLE
+from cfprob.identifiability.programs.twins import determined_for_any_table
+from cfprob.identifiability.programs.witnesses import witnesses_of
+from cfprob.inference.options import Options
+from cfprob.inference.questions import Question
+
+__all__ = ["find_bounds"]
+
+# As shares of the query's range: a bound this near a real model's value is sharp, and bounds this near each other meet.
+SHARP_GAP = 5e-5
+MEETING = {"linear": 1e-10, "polynomial": 5e-7}
+LUCKY = "the bounds meet only because of the counts in this sample; other counts would leave a gap"
+MAY_BE_ZERO = "the condition may have probability zero; the bounds range over the models in which it can happen"
+CONDITION_WORK_SHARE = 0.02
+
+
+def find_bounds(question: Question, options: Options) -> Finding | None:
+    """Valid outer bounds within the budget, or `None` when a variable that matters is not finite.
+
+    Raises:
+        ImpossibleEvidence: The condition has probability zero in every model that fits the knowledge.
+        ModelRefuted: No model fits the knowledge, even allowing for sampling error.
+    """
+    if _reads_a_number(question):
+        return None
+    budget = Budget(options)
+    try:
+        search = open_search(question, *compile_question(question, budget), budget)
+        return _finding(question, options, search, search.solver.extremes(search.objective))
+    except NotFinite:
+        return None
+    except (TooLarge, Infeasible):
+        warning = "the program for the bounds is past the budget; raise budget= to search further"
+        return Finding(
+            question.range, identified=False, method="range of the domains", sharp=False, warnings=(warning,)
+        )
+
+
+def _reads_a_number(question: Question) -> bool:
+    """Whether the query depends on a variable that is not finite and of which something is known."""
+    recorded = {name for table in question.tables for name in (*table.columns, *table.do)}
+    nodes = (node for term in question.terms for node in term.nodes.values() if not node.domain.finite)
+    return any(node.variable.mechanism is not None or node.variable.name in recorded for node in nodes)
+
+
+def _finding(question: Question, options: Options, search: Search, ends: tuple[End, End]) -> Finding:
+    (lower, upper), solver = ends, search.solver
+    method, width = " and ".join(solver.methods) or "linear program in HiGHS", question.range[1] - question.range[0]
+    unit = width if math.isfinite(width) else max([1.0, *(abs(e.bound) for e in ends if math.isfinite(e.bound))])
+    meeting = unit * MEETING["polynomial" if "SCIP" in method else "linear"]
+    bounds = _snapped((min(lower.bound, upper.bound), max(lower.bound, upper.bound)), question.range, meeting)
+    sampled, meet = any(row.sampled for row in search.main.constraints), bounds[1] - bounds[0] <= meeting
+    identified = meet and (not sampled or determined_for_any_table(search.knowledge, search.objective, solver.budget))
+    if meet:
+        bounds = (sum(bounds) / 2, sum(bounds) / 2)
+    reached = [end.bound == end.value or abs(end.bound - end.value) <= SHARP_GAP * unit for end in ends]
+    sharp = identified or search.tight and all(reached)
+    values = sorted(end.value for end in ends if end.point) if search.tight else []
+    attained = bounds if sharp else (max(values[0], bounds[0]), min(values[-1], bounds[1])) if values else None
+    warnings = [*search.warnings, *[LUCKY] * (meet and not identified), *[MAY_BE_ZERO] * _may_be_zero(search)]
+    if not sharp and search.whole and not search.tight and search.loose:
+        warnings.append(f"the bounds do not use all that is known about {', '.join(sorted(search.loose)[:6])}")
+    witnesses = None
+    if search.tight and not search.loose and search.rest and lower.point and upper.point:
+        points = [point.beside(search.rest) for point in (lower.point, upper.point)]
+        witnesses = Deferred(witnesses_of, search.knowledge.structure, list(search.main.unknowns.slots), points)
+    interval = Deferred(confidence_interval, question, options, bounds, search.deviance) if sampled else None
+    return Finding(
+        bounds,
+        identified,
+        method,
+        sharp,
+        attained,
+        witnesses,
+        confidence_interval=interval,
+        values=Deferred(possible_values, question, options) if question.one_outcome else None,
+        interval80=Deferred(widest_interval80, question, options) if question.one_outcome else None,
+        steps=_steps(search, ends, bounds, method),
+        warnings=tuple(warnings),
+        diagnostics={"constraints": len(search.main.constraints), "response_types": _type_count(search)},
+    )
+
+
+def _snapped(bounds: Interval, limits: Interval, tolerance: float) -> Interval:
+    """An end that only the solver's rounding keeps off the end of the range is that end."""
+    low, high = (next((limit for limit in limits if abs(limit - end) <= tolerance), end) for end in bounds)
+    return (limits[0] if low == limits[0] else bounds[0]), (limits[1] if high == limits[1] else bounds[1])
+
+
+def _may_be_zero(search: Search) -> bool:
+    solver = search.solver
+    solver.node_share = CONDITION_WORK_SHARE
+    for chance in (substitute(term.bottom, solver.pins) for term in search.objective.terms):
+        if chance.get((), 0) <= 0:
+            scaled = Objective.of(combine([(1 / max(chance.values(), default=1), chance)]), limits=(0.0, math.inf))
+            if solver.minimise(scaled).bound <= (NEGLIGIBLE if solver.program.linear else SHARP_GAP):
+                return True
+    return False
+
+
+def _type_count(search: Search) -> int:
+    return sum(block.count for block in search.solver.linear.blocks)
+
+
+def _steps(search: Search, ends: Sequence[End], bounds: Interval, method: str) -> tuple[Step, ...]:
+    slots, rows = search.main.unknowns.slots, [row for row in search.main.constraints if row.kind != "positive"]
+    names = dict.fromkeys(slots[slot].variable for slot in search.main.unknowns.slots_of(search.solver.indices))
+    sources = ", ".join(dict.fromkeys(row.source for row in rows)) or "nothing"
+    abduce = (
+        f"A response type says what a case would do at each setting of the parents of {', '.join(names) or 'nothing'}.",
+        f"The shares of {_type_count(search):,} such types are unknown, and meet {len(rows):,} constraints from: {sources}.",
+    )
+    predict = (f"Over all such shares the query lies in [{bounds[0]:.6g}, {bounds[1]:.6g}] ({method}).",)
+    check = []
+    for side, end in zip(("lower", "upper"), ends, strict=True):
+        if end.point is None:
+            check.append(f"No model is known to reach the {side} end.")
+            continue
+        miss = max((row.miss(end.point.values) for row in rows), default=0.0)
+        check.append(
+            f"Substituting the {side} solution back gives {search.objective.at(end.point.values) + 0.0:.6g}, "
+            f"and misses no constraint by more than {miss:.1g}."
+        )
+    return Step("abduce", abduce), Step("predict", predict), Step("check", tuple(check))

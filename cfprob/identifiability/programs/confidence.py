@@ -1,0 +1,38 @@
+"""The confidence interval: the bounds over every table in the samples' likelihood region."""
+
+from contextlib import suppress
+
+from cfprob.errors import TooLarge
+from cfprob.findings import Interval
+from cfprob.identifiability.programs.knowledge import possible
+from cfprob.identifiability.programs.linear import Infeasible
+from cfprob.identifiability.programs.program import Budget
+from cfprob.identifiability.programs.reconciling import freedom_of
+from cfprob.identifiability.programs.region import chi_square_quantile, region_of
+from cfprob.identifiability.programs.search import compile_question
+from cfprob.identifiability.programs.solving import Solver
+from cfprob.inference.options import Options
+from cfprob.inference.questions import Question
+
+__all__ = ["confidence_interval"]
+
+# An interval's ends need three digits, and so a small part of the work.
+GAP = 5e-4
+WORK_SHARE = 0.1
+
+
+def confidence_interval(question: Question, options: Options, bounds: Interval, deviance: float) -> Interval:
+    """`deviance` is that of the nearest tables that fit, which the region must hold with room to spare."""
+    budget = Budget(options)
+    with suppress(TooLarge, Infeasible):
+        knowledge, objective = compile_question(question, budget)
+        objective = objective.substituted({})
+        main = knowledge.program(objective.polynomials, exact=False)[0].parts(objective.polynomials)[0]
+        tail = 1 - options.level
+        radius = max(chi_square_quantile(freedom_of(main), tail), deviance + chi_square_quantile(1, tail))
+        program = region_of(main, radius).within(radius)
+        rows = [*program.constraints, *(possible(term.bottom, "") for term in objective.terms)]
+        solver = Solver(program.with_constraints(rows), objective.polynomials, budget, GAP, WORK_SHARE)
+        lower, upper = solver.extremes(objective)
+        return min(lower.bound, bounds[0]), max(upper.bound, bounds[1])
+    return question.range

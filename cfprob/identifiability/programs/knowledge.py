@@ -1,0 +1,228 @@
+"""All that is known about a finite model, as constraints: its tables, `assume` lines, laws, couplings and graph."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cfprob.errors import ImpossibleEvidence, ModelRefuted, TooLarge
+from cfprob.identifiability.programs.couplings import joint_probability
+from cfprob.identifiability.programs.expansion import Expander, NotFinite, law_table
+from cfprob.identifiability.programs.factors import Arm, arms_of
+from cfprob.identifiability.programs.objective import chance_of_condition, objective_of
+from cfprob.identifiability.programs.polynomials import Polynomial, combine, multiply, unknown
+from cfprob.identifiability.programs.program import Constraint, Pattern, Program, Unknowns
+from cfprob.identifiability.programs.structure import Structure
+from cfprob.identifiability.programs.tables import TableReader
+from cfprob.inference.questions import pose
+from cfprob.language.trees import Operation, Term, names_in
+from cfprob.model.observations import Observations
+from cfprob.model.scm import SCM, Assumption
+
+__all__ = ["Knowledge", "gather", "possible"]
+
+# Independence between hidden causes takes one product for each pair of their response types.
+MAX_INDEPENDENCE_ROWS = 1024
+# A shared rank takes one product for each pair of slots and of thresholds.
+MAX_RANK_ROWS = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """Build one with `gather`.
+
+    Attributes:
+        unused: The variables about which something is known that no constraint holds.
+        unused_lines: The `assume` lines among that.
+    """
+
+    expander: Expander
+    arms: tuple[Arm, ...]
+    constraints: tuple[Constraint, ...]
+    unused: frozenset[str]
+    unused_lines: tuple[Assumption, ...]
+
+    @property
+    def structure(self) -> Structure:
+        return self.expander.structure
+
+    @property
+    def unknowns(self) -> Unknowns:
+        return self.expander.unknowns
+
+    def with_constraints(self, constraints: Iterable[Constraint]) -> Knowledge:
+        return replace(self, constraints=tuple(constraints))
+
+    def program(self, polynomials: Sequence[Polynomial] = (), exact: bool = True) -> tuple[Program, set[str]]:
+        """The constraints with those that the slots in use bring, and the variables for which that is not all.
+
+        `exact` takes the samples as exact, so that a known coupling of their laws is a number.
+        """
+        program, loose = Program(self.unknowns, self.constraints), set(self.unused)
+        atoms = [index for index in program.mentioned(polynomials) if index in self.unknowns.patterns]
+        slots_of: dict[str, list[int]] = {}
+        for slot in self.unknowns.slots_of(atoms):
+            slots_of.setdefault(self.unknowns.slots[slot].variable, []).append(slot)
+        rows, variables = [*self.constraints], self.structure.model.variables
+        for name in self.structure.free.intersection(slots_of):
+            if variables[name].mechanism or variables[name].coupling and not self.structure.coupling(name):
+                loose.add(name)
+        for name in (name for name in slots_of if name not in self.structure.free):
+            rows += self._law_rows(name, slots_of[name])
+        if coupled := [name for name in slots_of if self.structure.coupling(name)]:
+            pins = program.with_constraints(row for row in rows if exact or not row.sampled).presolved()[1]
+            for name in coupled:
+                rows += self._coupling_rows(name, slots_of[name], atoms, pins, loose)
+        for district in dict.fromkeys(self.structure.district[name] for name in slots_of):
+            rows += self._independence_rows(district, slots_of, loose)
+        return program.with_constraints(rows), loose
+
+    def _law_rows(self, name: str, slots: Sequence[int]) -> Iterator[Constraint]:
+        settings = np.array([self.unknowns.slots[slot].setting for slot in slots]).reshape(len(slots), -1)
+        for slot, law in zip(slots, law_table(self.structure.model.variables[name], settings).tolist(), strict=True):
+            for value, chance in enumerate(law):
+                yield Constraint(unknown(self.unknowns.atom([(slot, value)])), chance, chance, f"the law of {name!r}")
+
+    def _coupling_rows(
+        self, name: str, slots: Sequence[int], atoms: Sequence[int], pins: Mapping[int, float], loose: set[str]
+    ) -> Iterator[Constraint]:
+        unknowns, coupling = self.unknowns, self.structure.coupling(name) or ""
+        variable = self.structure.model.variables[name]
+        source, size = f"assume {name} has {variable.coupling} noise", variable.domain.size
+        pairs, alone = set(itertools.combinations(slots, 2)), len(self.structure.district[name]) == 1
+        if alone:
+            pairs = set()
+            for atom in (a for a in atoms if len(unknowns.patterns[a]) > 1 and unknowns.patterns[a][0][0] in slots):
+                linked, values = zip(*unknowns.patterns[atom], strict=True)
+                laws = np.array([[pins.get(unknowns.atom([(s, v)]), np.nan) for v in range(size)] for s in linked])
+                chance = None if np.isnan(laws).any() else joint_probability(coupling, laws, np.array(values))
+                if chance is None:
+                    pairs.update(itertools.combinations(linked, 2))
+                else:
+                    yield Constraint(unknown(atom), chance, chance, source, "derived")
+        if variable.coupling in ("additive", "scaled") and name in self.structure.free:
+            loose.add(name)
+        if pairs and (coupling != "rank" or len(pairs) * size**4 > MAX_RANK_ROWS * 16):
+            loose.add(name)
+            return
+        # Two slots share a rank when no two cases cross: one is lower in the first and higher in the second.
+        for first, second in sorted(pairs):
+            cells = {(i, j): unknowns.atom([(first, i), (second, j)]) for i in range(size) for j in range(size)}
+            for ((i, j), one), ((k, m), other) in itertools.combinations(cells.items(), 2):
+                if i < k and j > m:
+                    yield Constraint({tuple(sorted((one, other))): 1.0}, 0, 0, source, "never")
+
+    def _independence_rows(
+        self, district: Sequence[str], slots_of: Mapping[str, list[int]], loose: set[str]
+    ) -> Iterator[Constraint]:
+        """Variables that only one hidden cause reaches are independent of all that it does not reach.
+
+        That is everything when each variable is reached by one of the district's causes or by all of them.
+        """
+        causes = self.structure.causes_in(district)
+        if len(causes) < 2:
+            return
+        reach = {name: sum(name in cause for cause in causes) for name in district}
+        if any(1 < count < len(causes) for count in reach.values()):
+            loose.update(district)
+        done = set()
+        for cause in causes:
+            own = tuple(
+                slot for name in district if name in cause and reach[name] == 1 for slot in slots_of.get(name, ())
+            )
+            rest = tuple(slot for name in district if name not in cause for slot in slots_of.get(name, ()))
+            if not own or not rest or (rest, own) in done:
+                continue
+            done.add((own, rest))
+            if math.prod(self.unknowns.slots[slot].size for slot in own + rest) > MAX_INDEPENDENCE_ROWS:
+                loose.update(district)
+                continue
+            for left, right in itertools.product(self._types(own), self._types(rest)):
+                one, other, both = (unknown(self.unknowns.atom(pattern)) for pattern in (left, right, left + right))
+                yield Constraint(combine([(1, both), (-1, multiply(one, other))]), 0, 0, "the graph")
+
+    def _types(self, slots: Sequence[int]) -> list[Pattern]:
+        return list(itertools.product(*([(slot, v) for v in range(self.unknowns.slots[slot].size)] for slot in slots)))
+
+
+def possible(chance: Polynomial, source: str, label: str = "") -> Constraint:
+    return Constraint(combine([(1 / max(chance.values(), default=1), chance)]), 0, math.inf, source, "positive", label)
+
+
+def gather(expander: Expander, tables: Sequence[Observations]) -> Knowledge:
+    structure, model = expander.structure, expander.structure.model
+    arms, rows, unused, unused_lines = list[Arm](), list[Constraint](), set[str](), []
+    for position, table in enumerate(tables, start=1):
+        own = list(arms_of(structure, table, "the table" if len(tables) == 1 else f"table {position}"))
+        for arm in own:
+            reader = TableReader(expander, arm)
+            rows += reader.constraints()
+            unused |= reader.skipped
+        read = {name for arm in own for name in (*arm.columns, *arm.forced)}
+        unused |= _informed_by(structure, table, [name for name in table.columns if name not in read])
+        arms += own
+    seen = {index for row in rows if row.low > 0 and len(row.polynomial) == 1 for index in next(iter(row.polynomial))}
+    for assumption in model.assumptions:
+        try:
+            rows += (
+                _population_rows(expander, assumption)
+                if assumption.population
+                else _case_rows(expander, assumption, seen)
+            )
+        except (NotFinite, TooLarge):
+            unused.update(_causes_of(model, names_in(assumption.claim)))
+            unused_lines.append(assumption)
+    return Knowledge(expander, tuple(arms), tuple(rows), frozenset(unused), tuple(unused_lines))
+
+
+def _causes_of(model: SCM, names: Iterable[str]) -> set[str]:
+    found = set(names)
+    for name in reversed(model.variables):
+        if name in found:
+            found.update(model.parents[name])
+    return found
+
+
+def _informed_by(structure: Structure, table: Observations, unread: Sequence[str]) -> set[str]:
+    """The variables that columns left out of a table could have told about, with those columns themselves."""
+    model, informed = structure.model, set()
+    for name in unread:
+        informed.update(model.children[name], (other for pair in model.confounded if name in pair for other in pair))
+        plain = name in structure.projected and model.variables[name].mechanism is None and table.selected is None
+        for parent in model.parents[name]:
+            filled = parent in table.do or parent in table.columns and not np.isnan(table.columns[parent]).any()
+            if not (plain and filled):
+                informed.add(parent)
+    for name in model.variables:
+        if name in informed and name in structure.projected:
+            informed.update(model.children[name])
+    return _causes_of(model, informed).union(unread)
+
+
+def _case_rows(expander: Expander, assumption: Assumption, seen: set[int]) -> list[Constraint]:
+    """Each way to break the claim has probability zero. An atom that has been `seen` cannot be the factor that is."""
+    [term] = pose(expander.structure.model, Term("P", assumption.claim)).terms
+    ways = chance_of_condition(expander, term, [Operation("not", (term.outcome,))])
+    monomials = dict.fromkeys(tuple(index for index in way if index not in seen) or way for way in ways)
+    return [Constraint({monomial: 1.0}, 0, 0, assumption.text, "never") for monomial in monomials]
+
+
+def _population_rows(expander: Expander, assumption: Assumption) -> list[Constraint]:
+    claim = assumption.claim
+    assert isinstance(claim, Operation)
+    difference = Operation("+", (claim.operands[0], Operation("neg", claim.operands[1:])))
+    try:
+        objective = objective_of(expander, pose(expander.structure.model, difference))
+    except ImpossibleEvidence as error:
+        raise ModelRefuted(f"'{assumption.text}' has a condition that cannot happen") from error
+    rows = [possible(term.bottom, assumption.text) for term in objective.terms]
+    ratio = objective.substituted({}).as_ratio()
+    if ratio is None:
+        raise NotFinite(assumption.text)
+    signed = claim.operator == "=" or min(ratio.bottom.values(), default=0) >= 0
+    low, high = {"=": (0.0, 0.0), "<=": (-math.inf, 0.0), ">=": (0.0, math.inf)}[claim.operator]
+    return [*rows, Constraint(ratio.top if signed else multiply(ratio.top, ratio.bottom), low, high, assumption.text)]

@@ -1,0 +1,192 @@
+"""A polynomial program, solved by spatial branch and bound in SCIP."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cfprob.findings import Interval
+from cfprob.identifiability.programs.blocks import Block
+from cfprob.identifiability.programs.linear import ROUNDING, End, Infeasible
+from cfprob.identifiability.programs.objective import Objective
+from cfprob.identifiability.programs.polynomials import Polynomial, degree
+from cfprob.identifiability.programs.program import Budget, Point, Program
+from cfprob.identifiability.programs.relaxation import local_constraints
+from cfprob.language.intervals import interval_of
+from cfprob.language.trees import Constant, Expression, Name, Operation, names_in
+
+__all__ = ["PolynomialProgram"]
+
+# Below this SCIP's linear solver prints complaints.
+FEASIBILITY = 1e-8
+# A block with more types than this is relaxed.
+MAX_TYPES = 5000
+# Past this many factors in products, the first node alone outlasts the budget.
+MAX_SIZE = 12_000
+# The nodes allowed, times the size of the program: about ten seconds.
+NODE_WORK = 400_000
+# A quotient is searched within this much of zero, and counts as unbounded if it gets near that.
+LARGEST_QUOTIENT = 1e5
+
+
+class Unsupported(Exception):
+    """The query applies a function that SCIP does not have."""
+
+
+class PolynomialProgram:
+    """`limits` holds what is known of each unknown's range, and `floors` the least value of each condition."""
+
+    def __init__(
+        self,
+        program: Program,
+        blocks: Sequence[Block],
+        limits: Mapping[int, Interval],
+        floors: Sequence[tuple[Polynomial, float]],
+        near: Point,
+        budget: Budget,
+    ) -> None:
+        self.unknowns, self.limits, self.floors, self.near, self.budget = program.unknowns, limits, floors, near, budget
+        self.rows = [row for row in program.constraints if row.kind != "positive"]
+        self.typed = [(block, block.every_type()) for block in blocks if block.count <= MAX_TYPES]
+        wide = [atom for block in blocks if block.count > MAX_TYPES for atom in block.atoms.tolist()]
+        self.local, self.slack = local_constraints(self.unknowns, wide), 0.0
+
+    def minimise(self, objective: Objective, gap: float, node_share: float) -> End:
+        try:
+            return self._solve(objective, gap, node_share)
+        except Infeasible:
+            if self.slack:
+                raise
+            self.slack = ROUNDING
+            return self._solve(objective, gap, node_share)
+
+    def _solve(self, objective: Objective, gap: float, node_share: float) -> End:
+        polynomials = [*objective.polynomials, *(row.polynomial for row in self.rows)]
+        size = sum(len(monomial) for part in polynomials for monomial in part if len(monomial) > 1)
+        if size > MAX_SIZE * max(self.budget.scale, 0.1) or not self.budget.seconds_left:
+            return End(-math.inf)
+        import pyscipopt
+
+        self.scip, self.model, self.variables = pyscipopt, pyscipopt.Model(), dict[int, Any]()
+        model, weights = self.model, self._constrain()
+        try:
+            goal = self._new(*objective.range)
+            model.addCons(goal >= self._formula(objective.formula, objective, self._terms(objective)))
+        except Unsupported:
+            return End(-math.inf)
+        model.setObjective(goal)
+        model.hideOutput()
+        nodes = NODE_WORK * node_share * self.budget.scale / (size + model.getNVars() / 10 + 20)
+        model.setParams(
+            {
+                "numerics/feastol": FEASIBILITY,
+                "constraints/nonlinear/tightenlpfeastol": False,
+                "limits/absgap": gap,
+                "limits/totalnodes": max(int(nodes), 1),
+                "limits/time": min(self.budget.seconds_left, 1e20),
+                "misc/catchctrlc": False,
+                "misc/usesymmetry": 0,
+                "heuristics/multistart/freq": -1,
+                "propagating/obbt/freq": -1,
+                "separating/aggregation/freq": -1,
+                "separating/maxroundsroot": 10,
+            }
+        )
+        try:
+            model.optimize()
+        except Exception:  # SCIP reports numerical trouble as a bare Exception; nothing has been proved.
+            return End(-math.inf)
+        if model.getStatus() == "infeasible":
+            raise Infeasible
+        bound = model.getDualbound() if model.getDualbound() > -LARGEST_QUOTIENT / 2 else -math.inf
+        points = (self._point(solution, weights) for solution in model.getSols()[:5] if not self.local)
+        point = next(
+            (p for p in points if all(row.miss(p.values) <= self._allowance(row) + ROUNDING for row in self.rows)), None
+        )
+        value = objective.at(point.values) if point else math.nan
+        return End(bound) if math.isnan(value) else End(min(bound, value), value, point)
+
+    def _allowance(self, row: Any) -> float:
+        """A linear row may miss by what the linear program found that it must."""
+        return row.miss(self.near.values) if degree(row.polynomial) <= 1 else self.slack * (row.kind != "never")
+
+    def _constrain(self) -> list[list[Any]]:
+        model, weights = self.model, []
+        for block, types in self.typed:
+            weights.append([self._new(0, 1) for _ in types])
+            model.addCons(self.scip.quicksum(weights[-1]) == 1)
+            for atom, met in zip(block.atoms.tolist(), block.holds(types).T, strict=True):
+                model.addCons(self._unknown(atom) == self.scip.quicksum(weights[-1][i] for i in np.flatnonzero(met)))
+        sides = [(row.polynomial, row.low - (room := self._allowance(row)), row.high + room) for row in self.rows]
+        sides += [(row.polynomial, row.low, row.high) for row in self.local]
+        for polynomial, low, high in (*sides, *((part, floor, math.inf) for part, floor in self.floors)):
+            if degree(polynomial):
+                ends = (end if math.isfinite(end) else None for end in (low, high))
+                model.addCons(self.scip.ExprCons(self._expression(polynomial), *ends))
+        return weights
+
+    def _new(self, low: float, high: float) -> Any:
+        return self.model.addVar(lb=low if low > -math.inf else None, ub=high if high < math.inf else None)
+
+    def _unknown(self, index: int) -> Any:
+        if index not in self.variables:
+            self.variables[index] = self._new(*self.limits.get(index, self.unknowns.limits[index]))
+        return self.variables[index]
+
+    def _expression(self, polynomial: Polynomial) -> Any:
+        return self.scip.Expr({self.scip.scip.Term(*map(self._unknown, key)): v for key, v in polynomial.items()})
+
+    def _quotient(self, top: Any, bottom: Any, limits: Interval, stretch: float = 1.0) -> Any:
+        quotient = self._new(max(limits[0], -LARGEST_QUOTIENT), min(limits[1], LARGEST_QUOTIENT))
+        self.model.addCons(stretch * (quotient * bottom - top) == 0)
+        return quotient
+
+    def _terms(self, objective: Objective) -> list[Any]:
+        terms = []
+        for term, limits in zip(objective.terms, objective.term_ranges, strict=True):
+            top = self._expression(term.top)
+            if degree(term.bottom):
+                # Stretching keeps the tolerance small beside a rare condition.
+                terms.append(self._quotient(top, self._expression(term.bottom), limits, stretch=100.0))
+            else:
+                terms.append(top * (1 / term.bottom[()]))
+        return terms
+
+    def _formula(self, node: Expression, objective: Objective, terms: list[Any]) -> Any:
+        if isinstance(node, Name | Constant):
+            return terms[int(node.name)] if isinstance(node, Name) else float(node.value)
+        if not isinstance(node, Operation):
+            raise Unsupported
+        parts = [self._formula(operand, objective, terms) for operand in node.operands]
+        match node.operator:
+            case "+":
+                return sum(parts)
+            case "*":
+                return math.prod(parts)
+            case "neg":
+                return -parts[0]
+            case "/" if not names_in(node.operands[1]) and parts[1]:
+                return parts[0] * (1 / parts[1])
+            case "/" if names_in(node.operands[1]):
+                limits = interval_of(node, lambda name: objective.term_ranges[int(name.name)])
+                return self._quotient(parts[0], parts[1], limits)
+            case "abs":
+                return abs(parts[0])
+            case "min" | "max":
+                sign, best = (1 if node.operator == "max" else -1), parts[0]
+                for part in parts[1:]:
+                    best = (best + part + sign * abs(best - part)) / 2
+                return best
+        raise Unsupported
+
+    def _point(self, solution: Any, weights: list[list[Any]]) -> Point:
+        values = self.near.values | {index: solution[variable] for index, variable in self.variables.items()}
+        mixtures = []
+        for (block, types), shares in zip(self.typed, weights, strict=True):
+            mixture, atoms = block.mixture(types, np.array([solution[share] for share in shares]))
+            values.update(atoms)
+            mixtures.append(mixture)
+        return Point(values, tuple(mixtures))

@@ -1,0 +1,184 @@
+"""Knowledge that no model fits: move the samples if chance explains the gap, and otherwise say what fails."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from cfprob.errors import ModelRefuted, TooLarge
+from cfprob.identifiability.programs.knowledge import Knowledge
+from cfprob.identifiability.programs.linear import ROUNDING, Infeasible
+from cfprob.identifiability.programs.objective import Objective
+from cfprob.identifiability.programs.polynomials import ONE, value_at
+from cfprob.identifiability.programs.program import Budget, Constraint, Program
+from cfprob.identifiability.programs.region import chi_square_quantile, region_of
+from cfprob.identifiability.programs.solving import Solver
+from cfprob.inference.conflicts import smallest_conflict
+
+__all__ = ["FALSE_ALARMS", "Reconciled", "freedom_of", "reconcile"]
+
+# The chance of refuting a true model.
+FALSE_ALARMS = 1e-4
+# With a case or two in each cell, the deviance averages up to this much for each degree of freedom.
+SPARSE_INFLATION = 1.4
+# Finer tangents around the nearest table so far, until its shares are right to about a thousandth of a standard error.
+ZOOMS = (1.0, 0.05, 0.002)
+# The deviance is wanted only to this much.
+DEVIANCE_GAP = 1e-5
+TERMS_SHOWN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Reconciled:
+    """`knowledge` has the nearest samples that fit, and `deviance` is how far they are from the real ones."""
+
+    knowledge: Knowledge
+    deviance: float = 0.0
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """`values` is `None` when nothing needs to move, or when the budget ran out and `deviance` is infinite."""
+
+    refuted: bool = False
+    deviance: float = 0.0
+    values: dict[int, float] | None = None
+
+
+def freedom_of(program: Program) -> float:
+    return sum(row.freedom for row in program.constraints if row.sampled)
+
+
+def reconcile(knowledge: Knowledge, budget: Budget) -> Reconciled:
+    """Raises `ModelRefuted` if the misfit is beyond chance."""
+    parts = [part for part in knowledge.program(exact=False)[0].parts()[1] if not _plainly_fits(part)]
+    moved, deviance, warnings, alarms = (
+        dict[Constraint, Constraint | None](),
+        0.0,
+        [],
+        FALSE_ALARMS / max(len(parts), 1),
+    )
+    for part in parts:
+        fit, samples = _fit(part, budget, alarms), [row for row in part.constraints if row.sampled]
+        if fit.refuted:
+            raise ModelRefuted(_refutation(part, budget, alarms))
+        tables = _listed(row.source for row in samples)
+        if fit.values is not None:
+            moved.update({row: _at(row, fit.values) for row in samples})
+            if part.mentioned():
+                deviance += fit.deviance
+                warnings.append(
+                    f"no model fits {tables} exactly, but the misfit is within sampling error (deviance "
+                    f"{fit.deviance:.2g} on {freedom_of(part):.0f} degrees of freedom); the nearest shares that fit are used"
+                )
+        elif fit.deviance:
+            moved.update(dict.fromkeys(samples))
+            warnings.append(f"no model fits {tables} exactly, and the budget ran out before the nearest was found")
+    rows = (moved.get(row, row) for row in knowledge.constraints)
+    return Reconciled(knowledge.with_constraints(row for row in rows if row), deviance, tuple(dict.fromkeys(warnings)))
+
+
+def _plainly_fits(part: Program) -> bool:
+    """Whether the part is one table's law for one slot."""
+    patterns = part.unknowns.patterns
+    return len({row.stratum for row in part.constraints}) == 1 and all(
+        row.stratum is not None
+        and row.scale is None
+        and list(row.polynomial.values()) == [1.0]
+        and [len(patterns.get(index, ())) for index in next(iter(row.polynomial))] == [1]
+        for row in part.constraints
+    )
+
+
+def _share(row: Constraint, values: dict[int, float]) -> float:
+    return value_at(row.polynomial, values) / (value_at(ONE if row.scale is None else row.scale, values) or math.inf)
+
+
+def _at(row: Constraint, values: dict[int, float]) -> Constraint:
+    return replace(row, low=_share(row, values), high=_share(row, values))
+
+
+def _deviance(part: Program, values: dict[int, float]) -> float:
+    shares = [(row, _share(row, values)) for row in part.constraints if row.count]
+    return sum(2 * row.count * math.log(row.low / share) if share > 0 else math.inf for row, share in shares)
+
+
+def _fit(part: Program, budget: Budget, alarms: float) -> _Fit:
+    limit = chi_square_quantile(freedom_of(part), alarms) + (SPARSE_INFLATION - 1) * freedom_of(part)
+    if not part.mentioned():
+        exact = [row for row in part.constraints if not row.sampled]
+        broken = any(row.miss({}) > ROUNDING or row.kind == "positive" and not row.polynomial for row in exact)
+        return _Fit(broken or _deviance(part, {}) > limit, _deviance(part, {}), {})
+    try:
+        solver = Solver(part, (), budget)
+        if not solver.impossible_condition():
+            solver.some_model()
+            return _Fit()
+    except Infeasible:
+        pass
+    fit, centres = _Fit(deviance=math.inf), None
+    try:
+        for zoom in ZOOMS:
+            region = region_of(part, limit, centres, zoom)
+            solver = Solver(region.program, [region.deviance], budget, DEVIANCE_GAP)
+            if solver.impossible_condition():
+                return _Fit(refuted=True)
+            end = solver.minimise(Objective.of(region.deviance))
+            values = solver.pins | end.point.values if end.point else None
+            deviance = math.inf if values is None else _deviance(part, values)
+            if zoom == 1 and (end.bound > limit or values is not None and deviance == math.inf):
+                return _Fit(refuted=True)
+            if values is None or deviance >= fit.deviance:
+                break
+            fit = _Fit(False, max(deviance, 0.0), values)
+            centres = {row: _share(row, values) / row.low for row in part.constraints if row.count}
+            if not solver.program.linear:
+                break
+    except Infeasible:
+        return _Fit(refuted=fit.values is None, deviance=fit.deviance, values=fit.values)
+    except TooLarge:
+        pass
+    return fit
+
+
+def _listed(names: Iterable[str]) -> str:
+    *most, last = [f"'{name}'" if name.startswith("assume") else name for name in dict.fromkeys(names)] or [""]
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def _refutation(part: Program, budget: Budget, alarms: float) -> str:
+    def only(sources: Sequence[str]) -> Program:
+        return part.with_constraints(row for row in part.constraints if row.source in sources)
+
+    sources = list(dict.fromkeys(row.source for row in part.constraints))
+    culprits = smallest_conflict(sources, lambda some: _fit(only(some), budget, alarms).refuted)
+    conflict = only(culprits)
+    how = ", beyond sampling error" if any(row.sampled for row in conflict.constraints) else ""
+    return f"no model with this graph and these laws fits {_listed(culprits)}{how}{_broken(conflict, budget)}"
+
+
+def _broken(conflict: Program, budget: Budget) -> str:
+    """The equation or inequality that the tables break, from the dual of asking that no cell be short of its share."""
+    cells = [row for row in conflict.constraints if row.stratum is not None and row.low > 0]
+    if not conflict.mentioned() and cells:
+        worst = max(cells, key=lambda row: row.low * math.log(row.low / (_share(row, {}) or 1e-300)))
+        return f": the model gives {worst.label} = {_share(worst, {}):.4g}, where {worst.source} has {worst.low:.4g}"
+    if any(row.scale is not None for row in cells) or not conflict.linear:
+        return ""
+    others = [row for row in conflict.constraints if not row.label]
+    try:
+        Solver(
+            conflict.with_constraints([*others, *(replace(row, high=math.inf, kind="exact") for row in cells)]),
+            (),
+            budget,
+        )
+    except Infeasible as error:
+        terms = [(weight, row) for weight, row in error.proof if row.label]
+        if 0 < len(terms) <= TERMS_SHOWN:
+            unit = min(weight for weight, _ in terms)
+            total = sum(weight * row.low for weight, row in terms) / unit
+            text = " + ".join(row.label if math.isclose(w, unit) else f"{w / unit:.3g} {row.label}" for w, row in terms)
+            return f": {text} can be at most {round(total - error.excess / unit, 9) + 0.0:.4g}, and the data make it {total:.4g}"
+    return ""
