@@ -1,5 +1,7 @@
 """The `cfprob` command. It imports only the subcommand that is run."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -16,6 +18,7 @@ __all__ = ["COMMANDS", "main"]
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Imports make many objects and no garbage; Python's default is 700.
 COMMANDS = {
     "ask": "Answer a query with a point, bounds, or the experiment that would help.",
     "identify": "Say from the graph alone whether data could determine a query.",
@@ -41,8 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     if name not in COMMANDS:
         return _refuse(f"no command {name!r}{did_you_mean(name, COMMANDS)}\nSee: cfprob --help")
-    if arguments is None and isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # Names may be in any script, whatever the locale.
+    if arguments is None:
+        _prepare_process()
     try:
         return _run(name, rest)
     except CfprobError as error:
@@ -57,6 +60,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
+
+
+def _prepare_process() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Names may be in any script, whatever the locale.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # Otherwise Python walks every object once more on its way out.
 
 
 def _run(name: str, arguments: list[str]) -> int:
