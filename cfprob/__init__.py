@@ -21,6 +21,7 @@ _HOMES = {
     "FittedSCM": "fitting.fitted",
     "Ledger": "episodes.ledger",
     "SCM": "model.scm",
+    "Verdict": "identifiability.verdict",
     "abduce": "inference.abduction",
     "ask": "gate",
     "ask_each": "gate",

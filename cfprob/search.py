@@ -82,15 +82,18 @@ def _findings(question: Question, options: Options) -> Iterator[Finding | None]:
 
 def _tighter(old: Finding, new: Finding) -> Finding:
     """Both are valid outer bounds, so their intersection is."""
+    warnings = tuple(dict.fromkeys(old.warnings + new.warnings))
     if new.sharp or new.identified:
-        return new
+        return replace(new, warnings=warnings)
     bounds = max(old.bounds[0], new.bounds[0]), min(old.bounds[1], new.bounds[1])
-    narrower = min(old, new, key=lambda finding: finding.bounds[1] - finding.bounds[0])
+    narrower = min(new, old, key=lambda finding: finding.bounds[1] - finding.bounds[0])
     wider = max(old, new, key=lambda finding: finding.attained[1] - finding.attained[0] if finding.attained else -1)
     ends = zip(wider.attained or (), bounds, strict=False)
     sharp = wider.attained is not None and all(abs(inner - outer) <= SHARPNESS_TOLERANCE for inner, outer in ends)
     attained = bounds if sharp else wider.attained
-    return replace(narrower, bounds=bounds, sharp=sharp, attained=attained, witnesses=wider.witnesses)
+    return replace(
+        narrower, bounds=bounds, sharp=sharp, attained=attained, witnesses=wider.witnesses, warnings=warnings
+    )
 
 
 def _abstention(question: Question) -> Finding:

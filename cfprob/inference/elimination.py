@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["CASES", "MAX_TABLE", "Factor", "Plan", "draw", "eliminate", "plan_elimination"]
+__all__ = ["CASES", "MAX_TABLE", "Factor", "Plan", "draw", "eliminate", "plan_elimination", "sliced"]
 
 Factor = tuple[tuple[Any, ...], np.ndarray]
 """A scope, and a table with one axis for each variable in it."""
@@ -106,6 +106,24 @@ def _minimum_fill(free: list[Any], neighbours: dict[Any, set[Any]], sizes: Mappi
     return Plan(tuple(order), largest, work)
 
 
+def sliced(factor: Factor, fixed: Mapping[Any, Any]) -> Factor:
+    """The factor where each `fixed` variable is at its position: one number, or an array with one for each case."""
+    scope, table = factor
+    if fixed.keys().isdisjoint(scope):
+        return factor
+    free = tuple([variable for variable in scope if variable not in fixed])
+    index = tuple([fixed.get(variable, slice(None)) for variable in scope])
+    by_case = [axis for axis, position in enumerate(index) if isinstance(position, np.ndarray)]
+    if not by_case:
+        return free, np.asarray(table[index])
+    pinned = [axis for axis, variable in enumerate(scope) if variable in fixed]
+    moved = np.moveaxis(table, pinned, range(-len(pinned), 0))
+    if CASES in scope:
+        return free, moved[..., 0]
+    flat = np.ravel_multi_index([index[axis] for axis in pinned], moved.shape[len(free) :])
+    return (*free, CASES), moved.reshape(*moved.shape[: len(free)], -1).take(flat, axis=-1)
+
+
 def eliminate(
     factors: Iterable[Factor],
     sizes: Mapping[Any, int],
@@ -117,6 +135,33 @@ def eliminate(
 
     `cliques` collects the table that each variable was summed out of.
     """
+    factors = list(factors)
+    try:
+        with np.errstate(under="raise"):
+            return _eliminate(factors, sizes, plan, keep, cliques, in_logs=False)
+    except FloatingPointError:
+        # Long runs of evidence can put odds past what a float holds, and later evidence can bring them back.
+        with np.errstate(divide="ignore", under="ignore"):
+            logs = [(scope, np.log(table)) for scope, table in factors]
+            table = _eliminate(logs, sizes, plan, keep, cliques, in_logs=True)
+            return _from_logs(table, tuple(range(len(keep))))
+
+
+def _from_logs(table: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    return np.exp(table - np.nan_to_num(table.max(axes, keepdims=True), neginf=0))
+
+
+def _eliminate(
+    factors: list[Factor],
+    sizes: Mapping[Any, int],
+    plan: Plan,
+    keep: Sequence[Any],
+    cliques: list[Factor] | None,
+    in_logs: bool,
+) -> np.ndarray:
+    if cliques is not None:
+        cliques.clear()
+    add = np.logaddexp if in_logs else np.add
     variables = (*plan.order, *keep)
     rank = {variable: index for index, variable in enumerate(variables)}
     last = rank[CASES] = len(variables)
@@ -131,17 +176,23 @@ def eliminate(
         buckets[min(ordered[0], final) if ordered else final].append((ordered, table, 1))
     for index in range(final):
         if bucket := buckets[index]:
-            ranks, table, load = _product(bucket, last)
+            ranks, table, load = _product(bucket, last, in_logs)
             if cliques is not None:
-                cliques.append((tuple(variables[r] for r in ranks if r != last), table))
-            summed = table[0] + table[1] if len(table) == 2 else table.sum(0)
+                cliques.append(
+                    (tuple(variables[r] for r in ranks if r != last), _from_logs(table, (0,)) if in_logs else table)
+                )
+            summed = add(table[0], table[1]) if len(table) == 2 else add.reduce(table)
             buckets[min(ranks[1], final) if len(ranks) > 1 else final].append((ranks[1:], summed, load))
             bucket.clear()
     shape = [*(sizes[variable] for variable in keep), 1]
-    return _product([(list(range(final, last + 1)), np.ones(shape), 0), *buckets[final]], last)[1]
+    return _product([(list(range(final, last + 1)), np.full(shape, 1.0 - in_logs), 0), *buckets[final]], last, in_logs)[
+        1
+    ]
 
 
-def _product(bucket: list[tuple[list[int], np.ndarray, int]], cases: int) -> tuple[list[int], np.ndarray, int]:
+def _product(
+    bucket: list[tuple[list[int], np.ndarray, int]], cases: int, in_logs: bool
+) -> tuple[list[int], np.ndarray, int]:
     if len(bucket) == 1:
         return bucket[0]
     joint = sorted({rank for ranks, _, _ in bucket for rank in ranks})
@@ -152,8 +203,9 @@ def _product(bucket: list[tuple[list[int], np.ndarray, int]], cases: int) -> tup
         if len(ranks) < len(joint):
             lengths = iter(table.shape)
             table = table.reshape([next(lengths) if rank in ranks else 1 for rank in joint])
-        product, total = table if product is None else product * table, total + load
-        if total > FACTORS_PER_RESCALING:
+        product = table if product is None else product + table if in_logs else product * table
+        total += load
+        if total > FACTORS_PER_RESCALING and not in_logs:
             peak = product.max(tuple(range(len(joint) - 1)) if joint[-1:] == [cases] else None)
             product, total = product / (peak + (peak == 0)), 1
     assert product is not None

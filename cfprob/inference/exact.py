@@ -1,5 +1,6 @@
 """The exact engine: variable elimination over the merged worlds of a finite model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from cfprob.errors import ModelError, QueryError, TooLarge
 from cfprob.findings import Deferred, Step
-from cfprob.inference.elimination import CASES, MAX_TABLE, Factor, Plan, draw, eliminate, plan_elimination
+from cfprob.inference.elimination import CASES, MAX_TABLE, Factor, Plan, draw, eliminate, plan_elimination, sliced
 from cfprob.inference.estimates import CENTRAL_80, LINES_SHOWN, SAMPLES_KEPT, Estimate
 from cfprob.inference.options import Options
 from cfprob.inference.questions import WorldTerm
@@ -19,7 +20,7 @@ from cfprob.model.distributions import Discrete
 from cfprob.model.mechanisms import Law
 from cfprob.model.noise import UNDEFINED_HINT, noise_shape
 
-__all__ = ["objection", "posterior_draws", "solve"]
+__all__ = ["Program", "objection", "outcome_draws", "posterior_draws", "program_of", "solve"]
 
 METHOD = "exact (variable elimination)"
 # Cases are taken in batches whose tables stay in the processor's cache.
@@ -32,7 +33,7 @@ CHECK_STANDARD_ERRORS = 5
 
 
 @dataclass(frozen=True)
-class _Program:
+class Program:
     """`seen` holds each observed variable's position in every case: -1 if impossible, and -2 if left open."""
 
     network: Network
@@ -56,7 +57,7 @@ class _Program:
             else:
                 allowed = (np.arange(len(codes[variable]))[:, None] == positions) | (positions == -2)
                 factors.append(((variable, CASES), allowed.astype(float)))
-        factors = [_sliced(factor, fixed) for factor in (*self.network.factors, *factors)]
+        factors = [sliced(factor, fixed) for factor in (*self.network.factors, *factors)]
         return factors, {variable: len(own) for variable, own in codes.items() if variable not in fixed}, fixed
 
     def law(self, variable: Any, plan: Plan | None = None, rows: slice = slice(None)) -> np.ndarray:
@@ -76,25 +77,9 @@ class _Program:
             return weights / weights.sum(0)
 
 
-def _sliced(factor: Factor, fixed: dict[Any, Any]) -> Factor:
-    scope, table = factor
-    if fixed.keys().isdisjoint(scope):
-        return factor
-    free = tuple([variable for variable in scope if variable not in fixed])
-    index = tuple([fixed.get(variable, slice(None)) for variable in scope])
-    by_case = [axis for axis, position in enumerate(index) if isinstance(position, np.ndarray)]
-    if not by_case:
-        return free, np.asarray(table[index])
-    pinned = [axis for axis, variable in enumerate(scope) if variable in fixed]
-    moved = np.moveaxis(table, pinned, range(-len(pinned), 0))
-    if CASES in scope:
-        return free, moved[..., 0]
-    flat = np.ravel_multi_index([index[axis] for axis in pinned], moved.shape[len(free) :])
-    return (*free, CASES), moved.reshape(*moved.shape[: len(free)], -1).take(flat, axis=-1)
-
-
-def _program(term: WorldTerm) -> _Program:
-    network = Network(term)
+def program_of(term: WorldTerm, unknown: Iterable[str] = ()) -> Program:
+    """The term's factors and evidence. The variables named in `unknown` are left without factors."""
+    network = Network(term, unknown)
     seen: dict[Any, np.ndarray] = {}
     for key, values in term.evidence.items():
         seen[key] = _positions(term, key, values)
@@ -102,7 +87,7 @@ def _program(term: WorldTerm) -> _Program:
         helper = network.variable_for(condition)
         holds = np.flatnonzero(network.codes[helper] == 1)
         seen[helper] = np.full(term.cases, holds[0] if len(holds) else -1)
-    return _Program(network, network.variable_for(term.outcome), seen, term.cases)
+    return Program(network, network.variable_for(term.outcome), seen, term.cases)
 
 
 def _positions(term: WorldTerm, key: str, values: np.ndarray) -> np.ndarray:
@@ -112,9 +97,9 @@ def _positions(term: WorldTerm, key: str, values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), -2, domain.index(values))
 
 
-def _prepared(term: WorldTerm) -> tuple[_Program, Plan, Any]:
+def _prepared(term: WorldTerm) -> tuple[Program, Plan, Any]:
     if METHOD not in term.memo:
-        program = _program(term)
+        program = program_of(term)
         first = factors, sizes, fixed = program.conditioned(slice(0, 1))
         keep = () if program.outcome in fixed else (program.outcome,)
         term.memo[METHOD] = program, plan_elimination([scope for scope, _ in factors], sizes, keep, term.cases), first
@@ -162,18 +147,18 @@ def solve(term: WorldTerm, options: Options) -> Estimate:
         low80,
         high80,
         values=frozenset(codes[law_of_first > 0].tolist()),
-        samples=Deferred(_outcome_draws, codes, law_of_first, options.seed),
+        samples=Deferred(outcome_draws, codes, law_of_first, options.seed),
         steps=Deferred(_steps, term, float(mean[0]), options),
     )
 
 
-def _outcome_draws(codes: np.ndarray, law: np.ndarray, seed: int) -> np.ndarray:
+def outcome_draws(codes: np.ndarray, law: np.ndarray, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).choice(codes, SAMPLES_KEPT, p=law)
 
 
 def posterior_draws(term: WorldTerm, count: int, seed: int) -> dict[str, np.ndarray]:
     """Exact joint draws of every node's code, given the evidence of the first case, which must be possible."""
-    program = _program(term.select(0))
+    program = program_of(term.select(0))
     factors, sizes, fixed = program.conditioned(slice(None))
     plan = plan_elimination([scope for scope, _ in factors], sizes)
     positions = {**fixed, **draw(factors, sizes, plan, count, np.random.default_rng(seed))}
@@ -182,7 +167,7 @@ def posterior_draws(term: WorldTerm, count: int, seed: int) -> dict[str, np.ndar
 
 def _steps(term: WorldTerm, mean: float, options: Options) -> tuple[Step, ...]:
     term = term.select(0)
-    program = _program(term)
+    program = program_of(term)
 
     def described(key: str) -> str:
         law, domain = program.law(key)[:, 0], term.nodes[key].domain
@@ -206,7 +191,7 @@ def _steps(term: WorldTerm, mean: float, options: Options) -> tuple[Step, ...]:
     )
 
 
-def _check(term: WorldTerm, mean: float, program: _Program, options: Options) -> tuple[str, ...]:
+def _check(term: WorldTerm, mean: float, program: Program, options: Options) -> tuple[str, ...]:
     """Draw noise from the posterior, and run the mechanisms on it without the tables."""
     from scipy.special import ndtri
 

@@ -26,13 +26,14 @@ def missing_knowledge(term: WorldTerm) -> dict[str, str]:
     return missing
 
 
-def without_bystanders(term: WorldTerm, model: SCM) -> tuple[WorldTerm, tuple[str, ...]]:
+def without_bystanders(term: WorldTerm, model: SCM, only: str | None = None) -> tuple[WorldTerm, tuple[str, ...]]:
     """The term without the unknown parts that the evidence screens off, and the observed nodes in those parts.
 
     An observed node is a constant to its children. A part that is then cut off from the outcome multiplies the top
-    and the bottom of the conditional probability alike, so only its observed values matter.
+    and the bottom of the conditional probability alike, so only its observed values matter. `only` limits the unknowns
+    that are looked at to one kind.
     """
-    missing = missing_knowledge(term)
+    missing = [name for name, what in missing_knowledge(term).items() if only in (None, what)]
     if not missing:
         return term, ()
     links: dict[object, set[object]] = {("variable", name): set() for name in model.parents}

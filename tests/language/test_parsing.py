@@ -58,7 +58,7 @@ def test_expressions_mean_what_they_do_in_python(seed):
         tree = parse_query(text)[0]
         assert np.array_equal(evaluate(parse_query(expression_text(tree))[0], values), evaluate(tree, values), True)
         try:
-            expected = eval(text, dict(values))
+            expected = float(eval(text, dict(values)))
         except ZeroDivisionError:
             assert math.isnan(evaluate(tree, values)), text
             continue

@@ -1,0 +1,170 @@
+"""The exact engine beside pyAgrum, and beside Pyro's enumeration under ChiRho."""
+
+import random
+import tracemalloc
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyagrum as gum
+
+import cfprob
+from benchmarks.measuring import Figure, best_times
+
+NEARBY = 4
+
+
+@dataclass(frozen=True)
+class Circuit:
+    """Each boolean variable is `and` or `or` of two nearby parents, flipped by its own noise."""
+
+    gates: list[tuple[str, list[int], float]]
+
+    @staticmethod
+    def draw(size: int) -> "Circuit":
+        rng = random.Random(size)
+        parents = (rng.sample(range(max(0, i - NEARBY), i), min(i, 2)) for i in range(size))
+        return Circuit([(rng.choice(["and", "or"]), own, round(rng.uniform(0.1, 0.4), 2)) for own in parents])
+
+    def model(self) -> cfprob.SCM:
+        lines = []
+        for i, (gate, parents, flip) in enumerate(self.gates):
+            inputs = f" {gate} ".join(f"v{parent}" for parent in parents) or "0"
+            lines += [f"u{i} ~ Bernoulli({flip})", f"v{i} = ({inputs}) != u{i}"]
+        return cfprob.SCM.parse("\n".join(lines))
+
+    def twin_network(self, forced: int) -> tuple[gum.BayesNet, dict[int, str]]:
+        """With the forced variable at 1, and second copies of its descendants only."""
+        network, twins = gum.BayesNet(), {forced: f"t{forced}"}
+
+        def add(name: str, parents: list[str], table: list[float]) -> None:
+            network.add(name, 2)
+            for parent in parents:
+                network.addArc(parent, name)
+            network.cpt(name).fillWith(table)
+
+        add(twins[forced], [], [0, 1])
+        for i, (gate, parents, flip) in enumerate(self.gates):
+            inputs = [0] if not parents else [0, 1] if len(parents) == 1 else [0, gate == "or", gate == "or", 1]
+            table = [float(value == (seen != noise)) for seen in inputs for noise in (0, 1) for value in (0, 1)]
+            add(f"u{i}", [], [1 - flip, flip])
+            add(f"v{i}", [f"u{i}", *(f"v{parent}" for parent in parents)], table)
+            if i != forced and any(parent in twins for parent in parents):
+                twins[i] = f"t{i}"
+                add(twins[i], [f"u{i}", *(twins.get(parent, f"v{parent}") for parent in parents)], table)
+        return network, twins
+
+
+def _question(size: int, cases: int = 1) -> tuple[Circuit, cfprob.SCM, int, str, pd.DataFrame]:
+    circuit = Circuit.draw(size)
+    model = circuit.model()
+    forced = next(i for i in range(size // 10, size) if size - 1 in circuit.twin_network(i)[1])
+    seen = [f"v{i}" for i in sorted(random.Random(0).sample(range(size), round(0.3 * size)))]
+    return circuit, model, forced, f"P(v{size - 1}[v{forced}=1]=1)", model.sample(cases, seed=1)[seen]
+
+
+def _posterior(engine: gum.LazyPropagation, evidence: dict[str, int], target: str) -> float:
+    engine.setEvidence(evidence)
+    return engine.posterior(target)[1]
+
+
+def _engine(network: gum.BayesNet, target: str) -> gum.LazyPropagation:
+    engine = gum.LazyPropagation(network)
+    engine.setNumberOfThreads(1)
+    engine.addTarget(target)
+    return engine
+
+
+def _one_query() -> Iterator[Figure]:
+    circuit, model, forced, query, rows = _question(200)
+    evidence, built = rows.to_dict("records")[0], circuit.twin_network(forced)[0]
+
+    def ours() -> float:
+        return cfprob.ask(model, query, evidence=evidence).point
+
+    def peer(network: gum.BayesNet) -> float:
+        return _posterior(_engine(network, "t199"), evidence, "t199")
+
+    assert abs(ours() - peer(built)) < 1e-9
+    times = best_times(ours, lambda: peer(circuit.twin_network(forced)[0]), lambda: peer(built), repeats=15)
+    work = "One new exact query, 200 boolean variables"
+    yield Figure(work, "pyAgrum, building its twin network", times[0], times[1], 1)
+    yield Figure(work, "pyAgrum, the twin network already built", times[0], times[2], 1)
+
+
+def _many_cases() -> Figure:
+    circuit, model, forced, query, rows = _question(50, 10_000)
+    engine, records = _engine(circuit.twin_network(forced)[0], "t49"), rows.to_dict("records")
+    found: dict[str, object] = {}
+    times = best_times(
+        lambda: found.update(ours=cfprob.ask_each(model, query, rows)["point"]),
+        lambda: found.update(peer=[_posterior(engine, record, "t49") for record in records]),
+        repeats=2,
+    )
+    np.testing.assert_allclose(found["ours"], found["peer"], atol=1e-9)
+    return Figure("`ask_each`, 10,000 cases, 50 variables", "a pyAgrum loop", *times, 1 / 20)
+
+
+def _against_enumeration() -> Figure:
+    import pyro
+    import pyro.distributions as dist
+    import torch
+    from chirho.counterfactual.handlers import TwinWorldCounterfactual
+    from chirho.indexed.ops import IndexSet, gather
+    from chirho.interventional.handlers import do
+
+    circuit, model, forced, query, rows = _question(20)
+    evidence = rows.to_dict("records")[0]
+
+    def program() -> tuple[list[torch.Tensor], torch.Tensor]:
+        values, chance = [], torch.ones(())
+        for i, (gate, parents, flip) in enumerate(circuit.gates):
+            noise = pyro.sample(f"u{i}", dist.Bernoulli(flip), infer={"enumerate": "parallel"})
+            inputs = [values[parent] for parent in parents] or [torch.zeros(())]
+            combined = (torch.minimum if gate == "and" else torch.maximum)(inputs[0], inputs[-1])
+            values.append(pyro.deterministic(f"v{i}", (combined != noise).float(), event_dim=0))
+            chance = chance * torch.where(noise == 1, flip, 1 - flip)
+        return values, chance
+
+    def peer() -> float:
+        with TwinWorldCounterfactual(-1), do(actions={f"v{forced}": torch.ones(())}):
+            values, weight = pyro.poutine.enum(program, first_available_dim=-2)()
+            factual, other = (IndexSet(**{TwinWorldCounterfactual.default_name: {world}}) for world in (0, 1))
+            for name, seen in evidence.items():
+                weight = weight * (gather(values[int(name[1:])], factual, event_dim=0) == seen)
+            return float((weight * gather(values[-1], other, event_dim=0)).sum() / weight.sum())
+
+    def ours() -> float:
+        return cfprob.ask(model, query, evidence=evidence).point
+
+    assert abs(ours() - peer()) < 1e-4
+    return Figure(
+        "One exact query, 20 noise sites", "Pyro enumeration under ChiRho", *best_times(ours, peer, repeats=7), 0.01
+    )
+
+
+def _peak_megabytes(job: Callable[[], object]) -> float:
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def _growth() -> Iterator[Figure]:
+    def job(size: int) -> Callable[[], object]:
+        _, model, _, query, rows = _question(size)
+        evidence = rows.to_dict("records")[0]
+        return lambda: cfprob.ask(model, query, evidence=evidence)
+
+    jobs = job(2000), job(200)
+    yield Figure("One exact query, 2,000 variables", "the same with 200", *best_times(*jobs, repeats=5), 12)
+    yield Figure("Its peak memory", "the same with 200", *map(_peak_megabytes, jobs), 12, "MB")
+
+
+def run() -> Iterator[Figure]:
+    yield from _one_query()
+    yield _many_cases()
+    yield _against_enumeration()
+    yield from _growth()
