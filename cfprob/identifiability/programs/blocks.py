@@ -1,4 +1,4 @@
-"""Blocks: the slots that atoms link. Any laws for different blocks can be glued, so each gets its own response types."""
+"""Blocks: the slots that atoms link. Laws for different blocks can always be glued, so each has its own types."""
 
 from __future__ import annotations
 

@@ -125,7 +125,7 @@ def _steps(search: Search, ends: Sequence[End], bounds: Interval, method: str) -
     sources = ", ".join(dict.fromkeys(row.source for row in rows)) or "nothing"
     abduce = (
         f"A response type says what a case would do at each setting of the parents of {', '.join(names) or 'nothing'}.",
-        f"The shares of {_type_count(search):,} such types are unknown, and meet {len(rows):,} constraints from: {sources}.",
+        f"The shares of {_type_count(search):,} types are unknown. They meet {len(rows):,} constraints from {sources}.",
     )
     predict = (f"Over all such shares the query lies in [{bounds[0]:.6g}, {bounds[1]:.6g}] ({method}).",)
     check = []

@@ -27,4 +27,4 @@ def check_knowledge(model: SCM, tables: Sequence[Observations], options: Options
         return ()
     budget = Budget(options, WORK_SHARE)
     knowledge = gather(Expander(Structure(model), budget), tables)
-    return reconcile(knowledge, budget).warnings
+    return reconcile(knowledge, budget, quick=True).warnings

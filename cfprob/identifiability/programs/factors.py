@@ -54,7 +54,7 @@ class Factor:
 
 
 def arms_of(structure: Structure, table: Observations, name: str) -> Iterator[Arm]:
-    """One arm for each assignment of the randomized columns. What a projected variable's setting reaches is left out."""
+    """One arm for each assignment of the randomized columns, less all that setting a projected variable reaches."""
     model, altered = structure.model, structure.projected.intersection([*table.do, *table.randomized])
     for variable, parents in model.parents.items():
         if variable not in table.do and variable not in table.randomized and not altered.isdisjoint(parents):

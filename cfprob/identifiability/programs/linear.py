@@ -40,7 +40,7 @@ class End:
 
 
 class Infeasible(Exception):
-    """No model meets the constraints. In `proof`, the weighted sum of their values exceeds `limit`; no model's does."""
+    """No model meets the constraints. The weighted sum of those in `proof` falls short by `excess` in every one."""
 
     def __init__(self, proof: tuple[tuple[float, Constraint], ...] = (), excess: float = 0.0) -> None:
         super().__init__()
@@ -63,8 +63,8 @@ class _Columns:
 class LinearProgram:
     """Minimises one objective after another over a presolved program's linear constraints.
 
-    The columns are the unknowns, two slacks for each constraint, and then the types. The slacks are minimised first, and
-    then held where they are. `feasible` is false if the budget ran out before that.
+    The columns are the unknowns, two slacks for each constraint, and then the types. The slacks are minimised first,
+    and then held there. `feasible` is false if the budget ran out before that.
     """
 
     def __init__(self, program: Program, indices: list[int], budget: Budget, typed: bool = True) -> None:
@@ -93,36 +93,37 @@ class LinearProgram:
         return not all(part.listed for part in self.parts)
 
     def _build(self, limits: np.ndarray) -> None:
-        slacks = 2 * len(self.rows)
-        self.slacks = len(limits) + np.arange(slacks, dtype=np.int32)
-        self.highs.addVars(
-            len(limits) + slacks, np.r_[limits[:, 0], np.zeros(slacks)], np.r_[limits[:, 1], np.full(slacks, np.inf)]
-        )
-        starts, columns, values, sides = [], list[int](), list[float](), []
-        for position, row in enumerate(self.rows):
-            starts.append(len(columns))
-            columns += [self.column[monomial[0]] for monomial in row.polynomial if monomial]
-            values += [value for monomial, value in row.polynomial.items() if monomial]
-            columns += [len(limits) + 2 * position, len(limits) + 2 * position + 1]
-            values += [1.0, -1.0]
-            sides.append((row.low - row.polynomial.get((), 0.0), row.high - row.polynomial.get((), 0.0)))
-        self.parts = []
+        typed = {atom for block in self.blocks for atom in block.atoms.tolist()}
+        equations: list[tuple[dict[int, float], float, float]] = []
+        general = []
+        for row in self.rows:
+            terms = {self.column[monomial[0]]: value for monomial, value in row.polynomial.items() if monomial}
+            atom = next(iter(row.polynomial))[0] if list(row.polynomial.values()) == [1.0] and terms else None
+            if atom in typed and row.low == row.high:
+                # Fixing the column saves a row. The slacks then go to the row that defines the atom.
+                typed.remove(atom)
+                limits[self.column[atom]] = row.low
+            else:
+                general.append(row)
+                offset = row.polynomial.get((), 0.0)
+                equations.append((terms, row.low - offset, row.high - offset))
+        self.rows, self.parts, elastic = general, [], list(range(len(general)))
         for block in self.blocks:
-            self.parts.append(_Columns(block, len(starts)))
-            starts += [len(columns), *range(len(columns), len(columns) + len(block.atoms))]
-            columns += [self.column[atom] for atom in block.atoms.tolist()]
-            values += [-1.0] * len(block.atoms)
-            sides += [(1.0, 1.0), *[(0.0, 0.0)] * len(block.atoms)]
-        low, high = np.array(sides).reshape(-1, 2).T.copy()
-        self.highs.addRows(
-            len(starts),
-            low,
-            high,
-            len(columns),
-            np.array(starts, np.int32),
-            np.array(columns, np.int32),
-            np.array(values),
-        )
+            self.parts.append(_Columns(block, len(equations)))
+            equations.append(({}, 1.0, 1.0))
+            for atom in block.atoms.tolist():
+                elastic += [len(equations)] * (atom not in typed)
+                equations.append(({self.column[atom]: -1.0}, 0.0, 0.0))
+        for position, place in enumerate(elastic):
+            equations[place][0].update({len(limits) + 2 * position: 1.0, len(limits) + 2 * position + 1: -1.0})
+        self.slacks = len(limits) + np.arange(2 * len(elastic), dtype=np.int32)
+        low, high = np.r_[limits, np.tile([0.0, np.inf], (len(self.slacks), 1))].T.copy()
+        self.highs.addVars(len(low), low, high)
+        low, high = np.array([sides for _, *sides in equations]).reshape(-1, 2).T.copy()
+        starts = np.cumsum([0, *(len(terms) for terms, _, _ in equations)], dtype=np.int32)
+        columns = np.array([column for terms, _, _ in equations for column in terms], dtype=np.int32)
+        values = np.array([value for terms, _, _ in equations for value in terms.values()])
+        self.highs.addRows(len(equations), low, high, len(columns), starts[:-1], columns, values)
         self.unstarted = False
         for part in self.parts:
             block, nothing = part.block, np.zeros(len(part.block.atoms))
@@ -153,16 +154,15 @@ class LinearProgram:
         bound = self._optimise(good_enough=WORTH_ADDING)
         if self.solution is None:
             return False
-        slacks, allowance = self.solution[self.slacks], ROUNDING * math.sqrt(len(self.rows))
-        if any(row.sampled and slacks[2 * i : 2 * i + 2].sum() > WORTH_ADDING for i, row in enumerate(self.rows)):
-            allowance = WORTH_ADDING
-        if bound > allowance:
+        slacks = self.solution[self.slacks]
+        allowance = ROUNDING * math.sqrt(len(slacks))
+        if bound > allowance + WORTH_ADDING:
             weights = self.duals[: len(self.rows)].tolist()
             raise Infeasible(
                 tuple((w, row) for w, row in zip(weights, self.rows, strict=True) if abs(w) > ROUNDING), bound
             )
         self.highs.changeColsCost(len(slacks), self.slacks, np.zeros(len(slacks)))
-        self.highs.changeColsBounds(len(slacks), self.slacks, np.maximum(slacks, 0), np.maximum(slacks, 0))
+        self.highs.changeColsBounds(len(slacks), self.slacks, np.zeros(len(slacks)), np.maximum(slacks, 0))
         self.start = self._point()
         return bool(slacks.sum() <= allowance + WORTH_ADDING)
 
@@ -180,7 +180,7 @@ class LinearProgram:
         bound = max(offset + scale * self._optimise((good_enough - offset) / scale + WORTH_ADDING), good_enough)
         point = self.start if self.solution is None else self._point()
         value = value_at(objective, point.values)
-        return End(value if bound >= value - 10 * WORTH_ADDING * scale else bound, value, point)
+        return End(value if bound >= value - 10 * WORTH_ADDING * min(scale, 1) else bound, value, point)
 
     def _point(self) -> Point:
         assert self.solution is not None

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from cfprob.errors import ModelRefuted, TooLarge
+from cfprob.identifiability.programs.blocks import blocks_of
 from cfprob.identifiability.programs.knowledge import Knowledge
-from cfprob.identifiability.programs.linear import ROUNDING, Infeasible
+from cfprob.identifiability.programs.linear import MAX_LISTED, ROUNDING, Infeasible
 from cfprob.identifiability.programs.objective import Objective
-from cfprob.identifiability.programs.polynomials import ONE, value_at
+from cfprob.identifiability.programs.polynomials import ONE, unknown, value_at
 from cfprob.identifiability.programs.program import Budget, Constraint, Program
 from cfprob.identifiability.programs.region import chi_square_quantile, region_of
+from cfprob.identifiability.programs.relaxation import relaxed_program
 from cfprob.identifiability.programs.solving import Solver
 from cfprob.inference.conflicts import smallest_conflict
 
@@ -51,8 +54,11 @@ def freedom_of(program: Program) -> float:
     return sum(row.freedom for row in program.constraints if row.sampled)
 
 
-def reconcile(knowledge: Knowledge, budget: Budget) -> Reconciled:
-    """Raises `ModelRefuted` if the misfit is beyond chance."""
+def reconcile(knowledge: Knowledge, budget: Budget, quick: bool = False) -> Reconciled:
+    """Raises `ModelRefuted` if the misfit is beyond chance.
+
+    With `quick`, a part with too many response types to list passes if its relaxation does.
+    """
     parts = [part for part in knowledge.program(exact=False)[0].parts()[1] if not _plainly_fits(part)]
     moved, deviance, warnings, alarms = (
         dict[Constraint, Constraint | None](),
@@ -60,7 +66,7 @@ def reconcile(knowledge: Knowledge, budget: Budget) -> Reconciled:
         [],
         FALSE_ALARMS / max(len(parts), 1),
     )
-    for part in parts:
+    for part in (part for part in parts if not (quick and _passes_relaxed(part, budget))):
         fit, samples = _fit(part, budget, alarms), [row for row in part.constraints if row.sampled]
         if fit.refuted:
             raise ModelRefuted(_refutation(part, budget, alarms))
@@ -71,7 +77,7 @@ def reconcile(knowledge: Knowledge, budget: Budget) -> Reconciled:
                 deviance += fit.deviance
                 warnings.append(
                     f"no model fits {tables} exactly, but the misfit is within sampling error (deviance "
-                    f"{fit.deviance:.2g} on {freedom_of(part):.0f} degrees of freedom); the nearest shares that fit are used"
+                    f"{fit.deviance:.2g} on {freedom_of(part):.0f} degrees of freedom); the nearest fit is used"
                 )
         elif fit.deviance:
             moved.update(dict.fromkeys(samples))
@@ -90,6 +96,16 @@ def _plainly_fits(part: Program) -> bool:
         and [len(patterns.get(index, ())) for index in next(iter(row.polynomial))] == [1]
         for row in part.constraints
     )
+
+
+def _passes_relaxed(part: Program, budget: Budget) -> bool:
+    if all(block.count <= MAX_LISTED for block in blocks_of(part.unknowns, part.mentioned(), ())):
+        return False
+    program = part.presolved()[0]
+    with suppress(Infeasible):
+        relaxed_program(program, part.mentioned(), budget)
+        return True
+    return False
 
 
 def _share(row: Constraint, values: dict[int, float]) -> float:
@@ -122,7 +138,7 @@ def _fit(part: Program, budget: Budget, alarms: float) -> _Fit:
     try:
         for zoom in ZOOMS:
             region = region_of(part, limit, centres, zoom)
-            solver = Solver(region.program, [region.deviance], budget, DEVIANCE_GAP)
+            solver = Solver(region.program, [region.deviance, *map(unknown, part.mentioned())], budget, DEVIANCE_GAP)
             if solver.impossible_condition():
                 return _Fit(refuted=True)
             end = solver.minimise(Objective.of(region.deviance))
@@ -180,5 +196,6 @@ def _broken(conflict: Program, budget: Budget) -> str:
             unit = min(weight for weight, _ in terms)
             total = sum(weight * row.low for weight, row in terms) / unit
             text = " + ".join(row.label if math.isclose(w, unit) else f"{w / unit:.3g} {row.label}" for w, row in terms)
-            return f": {text} can be at most {round(total - error.excess / unit, 9) + 0.0:.4g}, and the data make it {total:.4g}"
+            most = round(total - error.excess / unit, 9) + 0.0
+            return f": {text} can be at most {most:.4g}, and the data make it {total:.4g}"
     return ""

@@ -4,13 +4,22 @@ import itertools
 import math
 from collections.abc import Iterable
 
-from cfprob.identifiability.programs.program import Constraint, Unknowns
+from cfprob.identifiability.programs.linear import LinearProgram
+from cfprob.identifiability.programs.polynomials import degree, unknown
+from cfprob.identifiability.programs.program import Budget, Constraint, Program, Unknowns
 
-__all__ = ["local_constraints"]
+__all__ = ["local_constraints", "relaxed_program"]
 
 # New unknowns for one set of slots, and for all of them.
 MAX_SCOPE_CELLS = 1024
 MAX_CELLS = 20_000
+
+
+def relaxed_program(program: Program, indices: list[int], budget: Budget) -> LinearProgram:
+    """The linear constraints of a presolved program, with local ones in place of the response types."""
+    local = local_constraints(program.unknowns, (index for index in indices if index in program.unknowns.patterns))
+    relaxed = program.with_constraints([*(row for row in program.constraints if degree(row.polynomial) <= 1), *local])
+    return LinearProgram(relaxed, relaxed.mentioned(map(unknown, indices)), budget, typed=False)
 
 
 def local_constraints(unknowns: Unknowns, atoms: Iterable[int]) -> list[Constraint]:

@@ -24,7 +24,7 @@ from cfprob.identifiability.programs.polynomials import (
     value_at,
 )
 from cfprob.identifiability.programs.program import Budget, Constraint, Point, Program
-from cfprob.identifiability.programs.relaxation import local_constraints
+from cfprob.identifiability.programs.relaxation import relaxed_program
 from cfprob.language.intervals import interval_of
 from cfprob.language.trees import Name, Operation
 
@@ -32,6 +32,10 @@ __all__ = ["NEGLIGIBLE", "Solver"]
 
 # What a linear program cannot tell from zero, where the largest coefficient is 1.
 NEGLIGIBLE = 1e-11
+# A probability below this is too small for the solvers to tell from zero.
+DELICATE = 1e-8
+# The rounding in a linear program's optimum.
+RATIO_NOISE = 1e-13
 # Branch and bound stops when its two sides are this close.
 GAP = 1e-7
 # Branch and bound cannot approach a condition's zero, so it stops at this share of the condition's usual probability.
@@ -47,7 +51,8 @@ MAX_RATIO_STEPS = 50
 class Solver:
     """Raises `Infeasible`, when built or when asked, if it proves that no model meets the constraints.
 
-    `polynomials` are those that objectives will be made of. `gap` and `node_share` say when branch and bound stops. `methods` gathers the names of the methods used.
+    `polynomials` are those that objectives will be made of. `gap` and `node_share` say when branch and bound stops.
+    `methods` gathers the names of the methods used.
     """
 
     def __init__(
@@ -70,6 +75,7 @@ class Solver:
         self.program, self.pins = program.presolved()
         self._linear_part = program.with_constraints(r for r in self.program.constraints if degree(r.polynomial) <= 1)
         self.linear = LinearProgram(self._linear_part, self.indices, self.budget)
+        self._delicate = any(0 < row.low < DELICATE and row.kind == "exact" for row in self.program.constraints)
 
     def _narrow(self, polynomials: Sequence[Polynomial]) -> bool:
         """Find the range of each unknown in a product. Returns whether that fixed any."""
@@ -78,7 +84,7 @@ class Solver:
         for index in fresh if len(fresh) <= MAX_RANGES * max(self.budget.scale, 0.25) else ():
             (low, high), (least, most) = self._linear_range(unknown(index)), self.program.unknowns.limits[index]
             self.limits[index] = low, high = max(low, least), min(max(low, high), most)
-            if high - low <= NEGLIGIBLE:
+            if high - low <= NEGLIGIBLE and not self._delicate:
                 self.pins[index] = low if abs(low) > NEGLIGIBLE else 0.0
         return len(self.pins) > before
 
@@ -87,14 +93,13 @@ class Solver:
 
     def _least(self, form: Polynomial) -> End:
         end = self.linear.minimise(form)
-        return replace(end, bound=max(end.bound, self._relaxed.minimise(form).bound)) if end.bound < end.value else end
+        if self.linear.generated and end.bound < end.value:
+            return replace(end, bound=min(max(end.bound, self._relaxed.minimise(form).bound), end.value))
+        return end
 
     @cached_property
     def _relaxed(self) -> LinearProgram:
-        unknowns = self.program.unknowns
-        local = local_constraints(unknowns, (index for index in self.indices if index in unknowns.patterns))
-        program = self.program.with_constraints([*self._linear_part.constraints, *local])
-        return LinearProgram(program, program.mentioned(map(unknown, self.indices)), self.budget, typed=False)
+        return relaxed_program(self.program, self.indices, self.budget)
 
     @cached_property
     def _conditions(self) -> list[tuple[Constraint, Polynomial]]:
@@ -114,7 +119,7 @@ class Solver:
         ends = [self.linear.minimise(combine([(-1, form)])) for form in forms[:MAX_CORNERS]]
         corners = [end.point for end in ends if end.point] or [self.linear.start]
         settled = len(forms) <= MAX_CORNERS and all(end.bound == end.value for end in ends)
-        return Point.blend(corners, [1 / len(corners)] * len(corners)), settled
+        return Point.blend(corners, [1 / len(corners)] * len(corners)), settled and not self._delicate
 
     def impossible_condition(self) -> Constraint | None:
         """A condition that has probability zero in every model, if the linear constraints prove that."""
@@ -185,7 +190,8 @@ class Solver:
             )
             real = real and all(_happens(chance, relaxed.point) for _, chance in self._conditions)
             end = replace(relaxed if real else end, bound=max(bound, relaxed.bound))
-        if end.value <= end.bound + self.gap:
+        magnified = any(degree(term.bottom) or _largest(term.top) * DELICATE > self.gap for term in objective.terms)
+        if end.value <= end.bound + self.gap or self._delicate and magnified:
             return end
         floors = [(chance, FLOOR * value_at(chance, centre.values)) for _, chance in self._conditions]
         search = PolynomialProgram(
@@ -232,6 +238,10 @@ def _normalised(polynomial: Polynomial) -> Polynomial:
     return combine([(1 / max(polynomial.values(), default=1), polynomial)])
 
 
+def _largest(polynomial: Polynomial) -> float:
+    return max(map(abs, polynomial.values()), default=0.0)
+
+
 def _happens(chance: Polynomial, point: Point | None) -> bool:
     return point is not None and any(all(point.values[i] > NEGLIGIBLE for i in monomial) for monomial in chance)
 
@@ -249,9 +259,10 @@ def _dinkelbach(program: LinearProgram, ratio: Ratio) -> End:
     value = ratio.at(point.values)
     for _ in range(MAX_RATIO_STEPS):
         step = program.minimise(combine([(1, ratio.top), (-value, ratio.bottom)]))
-        noise = NEGLIGIBLE * max(abs(value), *map(abs, ratio.top.values()), NEGLIGIBLE)
+        noise = RATIO_NOISE * max(abs(value), _largest(ratio.top))
         if step.bound >= -noise:
-            return End(value, value, point)
+            blur = noise / value_at(ratio.bottom, point.values)
+            return End(value - blur * (blur > GAP), value, point)
         if step.point is None or step.value >= -noise:
             least = program.minimise(ratio.bottom).bound
             return End(value + step.bound / least if least > NEGLIGIBLE else -math.inf, value, point)

@@ -37,7 +37,7 @@ def _categorical(weights: np.ndarray) -> Operation:
 
 
 class _Writer:
-    """Each district gets a hidden noise, whose states are response types. Slots that nothing read get the first value."""
+    """Each district gets a hidden noise whose states are response types. A slot that nothing read is constant."""
 
     def __init__(self, structure: Structure, slots: Sequence[Slot], point: Point) -> None:
         self.structure, self.variables, self.slots = structure, structure.model.variables, list(slots)
