@@ -64,7 +64,7 @@ def meaning(record: Record) -> str:
             "proved so far, and what is known may say more."
         )
     if record["status"] == "bounded":
-        return "What is known narrows the answer but does not fix it. The bounds are sharp: no method can tighten them."
+        return "What is known narrows the answer but does not fix it. No method can tighten these sharp bounds."
     return "What is known does not narrow the answer at all, so any single number would be a guess."
 
 
