@@ -1,0 +1,166 @@
+"""Answers from a fitted model: the gate's own search, plus what the fit adds to it in doubt and in warnings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cfprob.findings import CaseFindings, Deferred, Finding, Interval, resolve
+from cfprob.fitting.coverage import beyond_the_data
+from cfprob.fitting.fitted import FittedSCM
+from cfprob.fitting.ties import over_ties
+from cfprob.fitting.uncertainty import Asking, Spread, figures_of, fit_spread
+from cfprob.inference.knowledge import missing_knowledge, without_bystanders
+from cfprob.inference.options import Options
+from cfprob.inference.questions import Question
+
+__all__ = ["find_each_fitted", "find_fitted"]
+
+Find = Callable[[Question, Options], Finding]
+FindEach = Callable[[Question, Options], CaseFindings | None]
+
+NAMES_SHOWN = 10
+FIT_INTERVAL = "low80 and high80 give the uncertainty of the fit, since this query has no single outcome"
+
+
+def find_fitted(question: Question, options: Options, find: Find) -> Finding:
+    """`find` is the search for a model that is taken at face value."""
+    model = _model(question)
+    if unknown := _unknown(question):
+        finding = find(_from_the_tables(question), options)
+        return replace(finding, warnings=(*_why_unfitted(model, unknown), *finding.warnings))
+    question = replace(question, tables=())
+    warnings = (*(text for text, _ in beyond_the_data(question, model.record.extents)), *_cautions(question))
+    finding = face = find(question, options)
+    asking = Asking(question, options, find)
+    if ties := over_ties(asking):
+        lower, upper, low80, high80 = ties[1][:, 0].tolist()
+        ends = (low80, high80) if question.one_outcome else None
+        finding = replace(finding, bounds=(lower, upper), interval80=ends, samples=None, steps=())
+    finding = replace(
+        finding, assumptions=(*finding.assumptions, *_assumptions(question)), warnings=(*warnings, *finding.warnings)
+    )
+    if not _uncertain(question):
+        return finding
+    spread = Deferred(fit_spread, asking, face)
+    continuous = question.one_outcome and not question.terms[0].outcome_domain.discrete
+    return replace(
+        finding,
+        confidence_interval=Deferred(_confidence_interval, finding, spread, options.level),
+        interval80=Deferred(_interval80, question, finding, spread) if question.one_outcome else None,
+        samples=Deferred(_samples, finding.samples, spread, options.seed) if continuous else finding.samples,
+    )
+
+
+def find_each_fitted(question: Question, options: Options, find_each: FindEach) -> CaseFindings | None:
+    model = _model(question)
+    if unknown := _unknown(question):
+        found = find_each(_from_the_tables(question), options)
+        return found and replace(found, warnings=(*_why_unfitted(model, unknown), *found.warnings))
+    question = replace(question, tables=())
+    outside = dict(beyond_the_data(question, model.record.extents))
+    if (found := find_each(question, options)) is None:
+        return None
+    asking, figures = Asking(question, options, find_each), figures_of(found)
+    if ties := over_ties(asking):
+        figures[:, ties[0]] = ties[1]
+    notes, warnings = dict(found.notes), [*_cautions(question), *found.warnings]
+    for text, cases in outside.items():
+        if cases.all():
+            warnings.append(text)
+            continue
+        for case in np.flatnonzero(cases).tolist():
+            notes[case] = f"{notes[case]}; {text}" if case in notes else text
+    if _uncertain(question):
+        figures[2:] = _widened(question, figures, fit_spread(asking, found))
+        warnings += [] if question.one_outcome else [FIT_INTERVAL]
+    lower, upper, low80, high80 = figures
+    return replace(found, lower=lower, upper=upper, low80=low80, high80=high80, notes=notes, warnings=tuple(warnings))
+
+
+def _model(question: Question) -> FittedSCM:
+    assert isinstance(question.model, FittedSCM)
+    return question.model
+
+
+def _used(question: Question) -> list[str]:
+    return list(dict.fromkeys(name for term in question.terms for name in term.copies))
+
+
+def _unknown(question: Question) -> list[str]:
+    """The variables whose mechanisms the question needs, and the fit could not learn."""
+    missing = (missing_knowledge(without_bystanders(term, question.model)[0]) for term in question.terms)
+    return list(dict.fromkeys(name for gaps in missing for name, what in gaps.items() if what == "mechanism"))
+
+
+def _from_the_tables(question: Question) -> Question:
+    """The question as `ask` would have put it without a fit. Tables given with it take the place of the fit's own."""
+    model = _model(question)
+    return replace(question, tables=question.tables or model.record.tables).with_model(model.unfitted())
+
+
+def _why_unfitted(model: FittedSCM, unknown: list[str]) -> list[str]:
+    reasons = [(name, model.record.unfitted[name]) for name in unknown if name in model.record.unfitted]
+    shown = [f"{name} was not fitted, as {reason}" for name, reason in reasons[:3]]
+    return [f"{'; '.join(shown)}. This answer does not use the fitted laws"] if shown else []
+
+
+def _cautions(question: Question) -> list[str]:
+    changed = {node.variable.name for term in question.terms for node in term.nodes.values() if node.settings}
+    return [text for name, text in _model(question).record.cautions.items() if name in changed]
+
+
+def _assumptions(question: Question) -> list[str]:
+    model = _model(question)
+    laws = model.laws
+    used = [f"{name} ({laws[name].family})" for name in _used(question) if name in laws]
+    more = f" and {len(used) - NAMES_SHOWN} more" if len(used) > NAMES_SHOWN else ""
+    fitted = f"laws fitted to the data, with no hidden common cause: {', '.join(used[:NAMES_SHOWN])}{more}"
+    return [*([fitted] if used else []), *model.record.assumptions]
+
+
+def _uncertain(question: Question) -> bool:
+    model = _model(question)
+    learned = {*model.record.draws, *(() if model.record.exact else model.laws)}
+    return not learned.isdisjoint(_used(question))
+
+
+def _confidence_interval(finding: Finding, spread: Deferred[Spread], level: float) -> Interval:
+    own = resolve(finding.confidence_interval) or finding.bounds
+    with np.errstate(invalid="ignore"):
+        below, above = np.hypot(spread.get().margins(level)[:, 0], np.nan_to_num(np.subtract(own, finding.bounds)))
+    return float(finding.bounds[0] - below), float(finding.bounds[1] + above)
+
+
+def _interval80(question: Question, finding: Finding, spread: Deferred[Spread]) -> Interval | None:
+    if resolve(finding.interval80) is None:
+        return None
+    low, high = _widened(question, figures_of(finding), spread.get())[:, 0]
+    return float(low), float(high)
+
+
+def _widened(question: Question, figures: np.ndarray, spread: Spread) -> np.ndarray:
+    """The 80% ranges, with the error of the fit added to the outcome's own spread as an independent one."""
+    bounds, ends, outward = figures[:2], figures[2:], np.array([[-1.0], [1.0]])
+    if not question.one_outcome:
+        return bounds + outward * spread.margins(0.8)
+    domain = question.terms[0].outcome_domain
+    if not domain.discrete:
+        with np.errstate(invalid="ignore"):
+            own = np.maximum(np.nan_to_num(outward * (ends - bounds)), 0)
+        return np.clip(ends + outward * (np.hypot(own, spread.margins(0.8)) - own), domain.low, domain.high)
+    if spread.moves is None:
+        return ends
+    # A discrete range can only end on a value, so it takes in those that a quarter of the replicates reach.
+    reached = np.quantile(np.nan_to_num(outward * spread.moves[:, 2:]), 0.75, axis=0, method="lower")
+    return ends + outward * np.maximum(reached, 0)
+
+
+def _samples(samples: Any, spread: Deferred[Spread], seed: int) -> np.ndarray | None:
+    drawn, error = resolve(samples), spread.get().errors[0, 0]
+    if drawn is None or not np.isfinite(error):
+        return None
+    return drawn + error * np.random.default_rng(seed).standard_normal(len(drawn))

@@ -1,0 +1,164 @@
+"""A model whose unknown parts have been learned from data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from cfprob.findings import Deferred, resolve
+from cfprob.fitting.coverage import Extent
+from cfprob.fitting.laws import FittedLaw
+from cfprob.fitting.predictors import Predictor
+from cfprob.language.trees import Constant, EquationLine
+from cfprob.model.mechanisms import Mechanism
+from cfprob.model.scm import SCM
+
+if TYPE_CHECKING:
+    import xarray
+
+    from cfprob.fitting.reports import FitReport
+    from cfprob.model.observations import Observations
+
+__all__ = ["REPLICATES", "FitRecord", "FittedSCM"]
+
+# How many other models, each as likely as the fit, stand for its uncertainty.
+REPLICATES = 48
+_CACHES = ("memo", "_replicates", "_noise")
+
+
+@dataclass(frozen=True, eq=False)
+class FitRecord:
+    """What a fit knows besides its laws.
+
+    Attributes:
+        assumptions: What every answer that uses a fitted law leans on.
+        extents: The range of each column.
+        cautions: By variable, a warning for any question that changes its parents.
+        unfitted: By variable, why its mechanism was left unknown.
+        tables: The data, kept only when there is such a variable, for the questions that need it.
+        exact: Whether the tables were exact shares, so that the fit has no sampling error.
+        draws: Each parameter's posterior draws, by chain and draw. The model holds it as `name = value`.
+        program: Plain values from which a fit of a Pyro function is rebuilt, given that function.
+    """
+
+    seed: int = 0
+    assumptions: tuple[str, ...] = ()
+    extents: Mapping[str, Extent] = field(default_factory=dict)
+    cautions: Mapping[str, str] = field(default_factory=dict)
+    unfitted: Mapping[str, str] = field(default_factory=dict)
+    tables: tuple[Observations, ...] = ()
+    exact: bool = False
+    report: FitReport | Deferred[FitReport] | None = None
+    draws: Mapping[str, np.ndarray] = field(default_factory=dict)
+    program: Mapping[str, Any] | None = None
+
+
+class FittedSCM(SCM):
+    """What `fit` returns: an `SCM` that also knows how far its learned parts can be trusted.
+
+    Answers from it include the uncertainty of the fit, and warn when a question leaves the range of the data.
+    """
+
+    def __init__(self, model: SCM, record: FitRecord) -> None:
+        super().__init__(model.statements, model.mechanisms, model.observed_domains, model.notes)
+        self.record = record
+
+    def report(self) -> FitReport:
+        """Each variable's family and held-out score, and checks of its residuals and of the graph."""
+        from cfprob.fitting.reports import FitReport
+
+        return resolve(self.record.report) or FitReport()
+
+    @property
+    def posterior(self) -> xarray.Dataset | None:
+        """The parameters' draws, by `chain` and `draw`, as ArviZ takes them; `None` if the model has no parameter."""
+        if not self.record.draws:
+            return None
+        import xarray
+
+        arrays = {
+            name: (("chain", "draw", *(f"{name}_dim_{axis}" for axis in range(draws.ndim - 2))), draws)
+            for name, draws in self.record.draws.items()
+        }
+        chains, count = next(iter(self.record.draws.values())).shape[:2]
+        return xarray.Dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(count)})
+
+    @property
+    def laws(self) -> dict[str, FittedLaw]:
+        return {name: law for name, law in self.mechanisms.items() if isinstance(law, FittedLaw)}
+
+    def with_mechanisms(self, mechanisms: Mapping[str, Mechanism]) -> SCM:
+        """A plain model, with these mechanisms in place of the fitted ones."""
+        return SCM(self.statements, {**self.mechanisms, **mechanisms}, self.observed_domains, self.notes)
+
+    def unfitted(self) -> SCM:
+        """What was known before any law was learned."""
+        kept = {name: mechanism for name, mechanism in self.mechanisms.items() if name not in self.laws}
+        return SCM(self.statements, kept, self.observed_domains, self.notes)
+
+    def replicate(self, index: int) -> SCM:
+        """One of `REPLICATES` plain models that the data support as well as this one."""
+        if index not in self._replicates:
+            self._replicates[index] = self._replicated(index)
+        return self._replicates[index]
+
+    def _replicated(self, index: int) -> SCM:
+        def redraw(predictor: Predictor) -> Predictor:
+            return predictor.redrawn(self._noise[predictor][index])
+
+        def drawn(line: Any) -> Any:
+            if not isinstance(line, EquationLine) or line.variable not in self.record.draws:
+                return line
+            draws = self.record.draws[line.variable].ravel()
+            # Any first few replicates are spread over all the chains.
+            order = np.random.default_rng(self.record.seed).permutation(len(draws))
+            return EquationLine(line.variable, Constant(float(draws[order[index % len(draws)]])))
+
+        mechanisms = {**self.mechanisms, **{name: law.redrawn(redraw) for name, law in self.laws.items()}}
+        return SCM(map(drawn, self.statements), mechanisms, self.observed_domains, self.notes)
+
+    @cached_property
+    def _noise(self) -> dict[Predictor, np.ndarray]:
+        """Normal noise for each predictor and replicate, made orthogonal so that few replicates give a true spread."""
+        predictors: list[Predictor] = []
+        for _, law in sorted(self.laws.items()):
+            predictors += law.predictors
+        ends = np.cumsum([predictor.root.shape[1] for predictor in predictors])
+        drawn = np.random.default_rng(self.record.seed).standard_normal((REPLICATES, ends[-1]))
+        left, _, right = np.linalg.svd(drawn, full_matrices=False)
+        return dict(zip(predictors, np.split(left @ right * max(drawn.shape) ** 0.5, ends[:-1], axis=1), strict=True))
+
+    @cached_property
+    def _replicates(self) -> dict[int, SCM]:
+        return {}
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """What answering one batch of cases has worked out for the next."""
+        return {}
+
+    def changed(self, **changes: Any) -> Self:
+        if "mechanisms" in changes:
+            changes["mechanisms"] = {name: _unwrapped(found) for name, found in changes["mechanisms"].items()}
+        return super().changed(**changes)
+
+    def after_surgery(self, altered: SCM, surgery: Callable[[SCM], SCM]) -> SCM:
+        assert isinstance(altered, FittedSCM)
+        forced = {name for name, line in altered.outline.definitions.items() if line not in self.statements}
+        draws = {name: values for name, values in self.record.draws.items() if name not in forced}
+        # The tables describe the model as it was.
+        altered.record = replace(self.record, tables=(), draws=draws)
+        return altered
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if key not in _CACHES}
+
+
+def _unwrapped(mechanism: Mechanism) -> Mechanism:
+    """`knockout` wraps a mechanism to rename a parent. A fitted law can take the new name itself."""
+    inner = getattr(mechanism, "inner", None)
+    return replace(inner, causes=mechanism.parents) if isinstance(inner, FittedLaw) else mechanism

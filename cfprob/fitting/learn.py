@@ -1,0 +1,131 @@
+"""`fit`: learn what a model leaves unknown, and keep what it states."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from cfprob.errors import DataError, ModelError, did_you_mean
+from cfprob.files.datasets import read_datasets
+from cfprob.findings import Deferred
+from cfprob.fitting.coverage import blind_spot, extent_of
+from cfprob.fitting.families import chosen_families, fit_law
+from cfprob.fitting.fitted import FitRecord, FittedSCM
+from cfprob.fitting.imputation import with_empty_cells
+from cfprob.fitting.laws import FittedLaw
+from cfprob.fitting.pooling import Pool, pooled
+from cfprob.fitting.refutation import check_stated
+from cfprob.fitting.reports import REPORT_ROWS, build_report
+from cfprob.language.trees import LawLine
+from cfprob.model.observations import Observations, observe
+from cfprob.model.scm import SCM
+from cfprob.progress import track
+
+__all__ = ["fit", "fit_mechanisms"]
+
+Family = str | Mapping[str, str] | None
+
+
+def fit(model: SCM | Callable[..., Any], data: Any, family: Family = None, seed: int = 0, **options: Any) -> FittedSCM:
+    """Learn the mechanisms, laws and parameters that the model leaves unknown.
+
+    Each variable gets the simplest family that no other clearly beats on held-out likelihood. A continuous variable
+    then keeps its rank across worlds. A discrete one still has no coupling, and one with a hidden cause is not fitted.
+
+    Args:
+        model: What is known, or a Pyro function.
+        data: A DataFrame, a path, a `Dataset`, or a list of them. Empty cells are taken as missing at random.
+        family: One family for every variable that it suits, or a mapping from variables to families: `linear`,
+            `additive`, `scaled` or `flow` for a continuous variable; `logistic`, `softmax`, `ordinal`, `neural`,
+            `count` or `rounded` for a discrete one.
+        seed: One seed gives one fit.
+        options: For `param` lines and Pyro functions, the settings of the Bayesian fit.
+
+    Raises:
+        DataError: A column is missing, constant or not of its variable's kind, or there are too few rows.
+        ModelRefuted: The data contradict an equation or a law that the model states.
+
+    Example:
+        >>> rows = SCM.parse("x ~ Normal(0, 1)\\ny ~ Normal(2 * x, 1)").sample(500)
+        >>> fit(SCM.parse("x -> y"), rows).report().families["y"]
+        'linear'
+    """
+    if not isinstance(seed, Integral) or seed < 0:
+        raise ModelError(f"seed is a whole number of at least 0, not {seed!r}")
+    if not callable(model):
+        raise ModelError(f"the model must be an SCM, not {type(model).__name__}; see SCM.parse and SCM.from_graph")
+    if not isinstance(model, SCM) or any(isinstance(line, LawLine) and line.parameter for line in model.statements):
+        from cfprob.fitting.bayesian import fit_parameters
+
+        return fit_parameters(model, data, family, int(seed), **options)
+    for option in options:
+        raise ModelError(f"fit takes {option!r} only for a model with 'param' lines{did_you_mean(option, ['family'])}")
+    model = model.unfitted() if isinstance(model, FittedSCM) else model
+    if not (datasets := read_datasets(data, model)):
+        raise DataError("fit needs data: a DataFrame, a path, a Dataset or a list of them")
+    return fit_mechanisms(*observe(model, datasets), family, int(seed))
+
+
+def fit_mechanisms(model: SCM, tables: Sequence[Observations], family: Family, seed: int) -> FittedSCM:
+    """Learn a law for each variable that has none, where the tables identify one."""
+    pool = pooled(model, tables)
+    families = chosen_families(model, family)
+    unknown = [name for name, variable in model.variables.items() if variable.mechanism is None]
+    unfitted = {name: reason for name in unknown if (reason := _obstacle(name, pool, tables))}
+    check_stated(pool)
+    laws: dict[str, FittedLaw] = {}
+    cautions = {}
+    for name in track([name for name in unknown if name not in unfitted], "fitting variables"):
+        sample, rng = pool.sample(name), np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
+        laws[name] = fit_law(sample, model, families.get(name), rng)
+        if caution := blind_spot(sample, rng):
+            cautions[name] = caution
+    rng = np.random.default_rng(seed)
+    laws = with_empty_cells(laws, pool, families, rng)
+    learned = model.changed(mechanisms={**model.mechanisms, **laws})
+    shown = {name: column for name, column in pool.columns.items() if not np.isnan(column).all()}
+    checked = pool.take(rng.choice(len(pool.weights), min(len(pool.weights), REPORT_ROWS), replace=False))
+    record = FitRecord(
+        seed,
+        assumptions=("empty cells are missing at random",) if any(name in pool.gaps for name in laws) else (),
+        extents={name: extent_of(column, model.variables[name].domain) for name, column in shown.items()},
+        cautions=cautions,
+        unfitted=unfitted,
+        tables=tuple(map(_kept, tables)) if unfitted else (),
+        exact=all(table.size is None for table in tables) and all(law.support.discrete for law in laws.values()),
+        report=Deferred(build_report, replace(checked, model=learned), unfitted, cautions, seed),
+    )
+    return FittedSCM(learned, record)
+
+
+def _obstacle(name: str, pool: Pool, tables: Sequence[Observations]) -> str | None:
+    """Why the tables do not identify the variable's law, if they do not."""
+    model = pool.model
+    if model.variables[name].hidden:
+        return "it is hidden"
+    if name not in pool.columns or np.isnan(pool.columns[name]).all():
+        strays = [column for table in tables for column in table.ignored]
+        fault = f"the column {name!r} is empty." if name in pool.columns else f"{name!r} has no column in the data"
+        hint = "" if name in pool.columns else did_you_mean(name, strays) or "."
+        raise DataError(f"{fault}{hint} If it was not measured, write 'hidden {name}'")
+    if partners := [other for pair in model.confounded if name in pair for other in pair if other != name]:
+        return f"it shares a hidden cause with {', '.join(partners)}"
+    if unseen := [parent for parent in model.parents[name] if parent not in pool.columns]:
+        return f"its cause {unseen[0]} is not in the data"
+    if not pool.natural[name].any():
+        return "in every table it was set, or had a say in which rows were selected"
+    if not pool.rows_for(name).any():
+        return "no row shows it following its own mechanism, together with all its parents"
+    return None
+
+
+def _kept(table: Observations) -> Observations:
+    """A copy that later changes to the user's own table cannot reach."""
+    columns = {name: column.copy() for name, column in table.columns.items()}
+    empty = any(np.isnan(column).any() for column in columns.values())
+    return replace(table, columns=columns, missing_at_random=table.missing_at_random or empty)

@@ -1,0 +1,197 @@
+"""What was fitted, and whether the data bear out the families and the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cfprob.fitting.independence import dependence_p_value
+from cfprob.fitting.laws import ContinuousLaw, FittedLaw
+from cfprob.fitting.pooling import Pool
+from cfprob.fitting.refutation import ranks_of
+from cfprob.fitting.samples import Sample
+from cfprob.model.graphs import reachable
+from cfprob.model.mechanisms import Law
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["REPORT_ROWS", "FitReport", "Independence", "VariableFit", "build_report"]
+
+REPORT_ROWS = 5000
+FEWEST_ROWS = 30
+# The chance that a right model fails any check of its residuals, and again any check of its graph.
+FALSE_ALARM = 0.01
+MAX_INDEPENDENCES = 300
+
+
+@dataclass(frozen=True)
+class VariableFit:
+    """One variable's line in a report.
+
+    Attributes:
+        family: The fitted family; `stated` if the model gave the mechanism, and `not fitted` if it is still unknown.
+        form: How the law depends on the parents, or why there is none.
+        held_out_score: The log-likelihood per case, with each case left out of the fit. Higher is better.
+        residual_p_value: From a test that the variable's noise is independent of its parents.
+        residuals_independent: Whether that test passes, allowing for the number of tests.
+    """
+
+    variable: str
+    family: str
+    form: str = ""
+    cases: float | None = None
+    held_out_score: float | None = None
+    residual_p_value: float | None = None
+    residuals_independent: bool | None = None
+
+
+@dataclass(frozen=True)
+class Independence:
+    """The graph says that `variable` is independent of `other` given its parents, and this is the data's verdict."""
+
+    variable: str
+    other: str
+    given: tuple[str, ...]
+    p_value: float
+    holds: bool
+
+    def __str__(self) -> str:
+        return f"{self.variable} is independent of {self.other}" + (
+            f" given {', '.join(self.given)}" * bool(self.given)
+        )
+
+
+@dataclass(frozen=True)
+class FitReport:
+    """What `FittedSCM.report` returns. It prints as a table.
+
+    Attributes:
+        variables: A line for each variable, causes first.
+        independences: The graph's claims that could be tested.
+        cautions: Where the data say too little, or a sampler had trouble.
+    """
+
+    variables: tuple[VariableFit, ...] = ()
+    independences: tuple[Independence, ...] = ()
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def families(self) -> dict[str, str]:
+        """Each variable's family."""
+        return {line.variable: line.family for line in self.variables}
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Every failed check, in words."""
+        residuals = [
+            f"the residuals of {line.variable} depend on its parents (p = {line.residual_p_value:.1g}), "
+            f"so its {line.family} law misses something"
+            for line in self.variables
+            if line.residuals_independent is False
+        ]
+        graph = [
+            f"the graph says that {claim}, and the data reject that (p = {claim.p_value:.1g}): "
+            "an edge or a hidden cause may be missing"
+            for claim in self.independences
+            if not claim.holds
+        ]
+        return (*residuals, *graph, *self.cautions)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The variables' lines as a table."""
+        import pandas as pd
+
+        names = list(VariableFit.__dataclass_fields__)
+        return pd.DataFrame(map(asdict, self.variables), columns=names).set_index("variable")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as plain values."""
+        return {**asdict(self), "warnings": self.warnings}
+
+    def __str__(self) -> str:
+        verdicts = {None: "", True: "independent of parents", False: "DEPEND on parents"}
+        rows = [("variable", "family", "held-out score", "residuals", "form")]
+        for line in self.variables:
+            score = "" if line.held_out_score is None else f"{line.held_out_score:.3f}"
+            rows.append((line.variable, line.family, score, verdicts[line.residuals_independent], line.form))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        held, tested = sum(claim.holds for claim in self.independences), len(self.independences)
+        graph = f"{held} of the {tested} tested hold" if tested else "none could be tested"
+        return "\n".join(
+            [*table, "", f"The graph's independences: {graph}.", *(f"Warning: {w}" for w in self.warnings)]
+        )
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def build_report(pool: Pool, unfitted: Mapping[str, str], cautions: Mapping[str, str], seed: int) -> FitReport:
+    """`pool` holds the fitted model and some of its rows."""
+    rng, variables = np.random.default_rng(seed), pool.model.variables
+    pool = _as_cases(pool, rng)
+    lines, claims = [], []
+    for name, variable in variables.items():
+        law = variable.mechanism
+        if isinstance(law, FittedLaw):
+            line = VariableFit(name, law.family, law.form, law.cases, law.score)
+        else:
+            line = VariableFit(name, "not fitted", unfitted[name]) if name in unfitted else VariableFit(name, "stated")
+        if isinstance(law, Law) and (rows := pool.rows_for(name)).sum() >= FEWEST_ROWS:
+            sample = pool.sample(name, rows)
+            ranks, parents = _ranks(sample, law, rng), list(zip(sample.inputs, sample.parent_domains, strict=True))
+            if parents:
+                line = replace(line, residual_p_value=dependence_p_value(ranks, parents, []))
+            for other in islice(_separated(name, pool), MAX_INDEPENDENCES // len(variables) + 1):
+                column = pool.columns[other][rows]
+                if (seen := ~np.isnan(column)).sum() >= FEWEST_ROWS:
+                    given = [(values[seen], domain) for values, domain in parents]
+                    p_value = dependence_p_value(ranks[seen], [(column[seen], variables[other].domain)], given)
+                    claims.append((name, other, sample.parents, p_value))
+        lines.append(line)
+    level = FALSE_ALARM / max(sum(line.residual_p_value is not None for line in lines), 1)
+    return FitReport(
+        tuple(
+            line
+            if line.residual_p_value is None
+            else replace(line, residuals_independent=line.residual_p_value > level)
+            for line in lines
+        ),
+        tuple(Independence(*claim, claim[-1] > FALSE_ALARM / len(claims)) for claim in claims),
+        tuple(cautions.values()),
+    )
+
+
+def _as_cases(pool: Pool, rng: np.random.Generator) -> Pool:
+    """Rows of weight 1, drawn without replacement from the cases that the rows stand for."""
+    if (pool.weights == 1).all():
+        return pool
+    share = min(REPORT_ROWS / pool.weights.sum(), 1.0)
+    counts = np.floor(pool.weights * share + rng.random(len(pool.weights))).astype(int)
+    if not all(pool.model.variables[name].domain.discrete for name in pool.columns):
+        counts = np.minimum(counts, 1)
+    return replace(pool.take(np.repeat(np.arange(len(counts)), counts)), weights=np.ones(counts.sum()))
+
+
+def _ranks(sample: Sample, law: Law, rng: np.random.Generator) -> np.ndarray:
+    """Each row's rank in its law, drawn where a tie leaves it open. Under the right law they are uniform."""
+    if isinstance(law, ContinuousLaw):
+        low, high = (ranks_of(sample, replace(law, tie_rank=end))[0] for end in (1e-9, 1 - 1e-9))
+    else:
+        low, high = ranks_of(sample, law)
+    return low + (high - low) * rng.random(len(sample))
+
+
+def _separated(name: str, pool: Pool) -> Iterator[str]:
+    """Earlier variables that are not its parents, nearest first. These claims imply all the graph's others."""
+    model = pool.model
+    earlier = list(model.parents)[: list(model.parents).index(name)]
+    near = reachable([name], model.parents)
+    for other in sorted(reversed(earlier), key=lambda other: other not in near):
+        if other not in model.parents[name] and other in pool.columns and not model.variables[other].hidden:
+            yield other
