@@ -1,0 +1,132 @@
+"""Proofs that evidence is impossible. That no particle met it proves nothing."""
+
+import math
+
+import numpy as np
+
+from cfprob.inference import exact
+from cfprob.inference.options import Options
+from cfprob.inference.questions import WorldTerm
+from cfprob.inference.sampling.conditioning import Conditioned
+from cfprob.inference.sampling.moves import Invert, Solve
+from cfprob.inference.sampling.particles import Case, Particles
+from cfprob.language.evaluation import apply, evaluate
+from cfprob.language.intervals import interval_of
+from cfprob.language.trees import TRUE, Constant, Expression, Name, Operation, names_in
+from cfprob.model.domains import Domain
+from cfprob.model.graphs import reachable
+
+__all__ = ["narrowed_domains", "provably_impossible"]
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+# With the noise pinned down, only the choice among roots is left to chance. This many draws try every one.
+BRANCH_DRAWS = 4096
+
+
+def provably_impossible(program: Conditioned, options: Options) -> bool:
+    case = program.case
+    return _out_of_range(case, options.tolerance) or _pinned_and_missed(program) or _finite_part_fails(case)
+
+
+def narrowed_domains(case: Case, tolerance: float = 0.0) -> dict[str, Domain] | None:
+    """A domain for each node, given what was observed upstream. `None` if an observation falls outside its own."""
+    domains: dict[str, Domain] = {}
+    for key, node in case.nodes.items():
+        assert node.variable.mechanism is not None
+        parents = {parent: domains[source] for parent, source in node.inputs.items()}
+        untouched = all(domains[source] is case.nodes[source].domain for source in node.inputs.values())
+        domains[key] = node.domain if untouched else node.variable.mechanism.domain(parents)
+        if key in case.seen:
+            value, domain = case.seen[key], domains[key]
+            slack = 0.0 if node.domain.discrete else tolerance * max(1.0, abs(value))
+            nearest = domain.codes if domain.finite else np.clip(value, domain.low, domain.high)
+            if tolerance and not (domain.contains(value) or (slack and np.abs(nearest - value).min() <= slack)):
+                return None
+            domains[key] = Domain.of([value])
+    return domains
+
+
+def _out_of_range(case: Case, tolerance: float) -> bool:
+    if (domains := narrowed_domains(case, tolerance)) is None:
+        return True
+    limits = {key: (domain.low, domain.high) for key, domain in domains.items()}
+    for event in case.conditions:
+        match event:
+            case Operation(operator, (Name(key), Constant(end))) if operator in _MIRRORED:
+                pass
+            case Operation(mirror, (Constant(end), Name(key))) if mirror in _MIRRORED:
+                operator = _MIRRORED[mirror]
+            case _:
+                continue
+        low, high = limits[key]
+        if operator[0] == "<":
+            high = min(high, math.nextafter(float(end), -math.inf) if operator == "<" else float(end))
+        else:
+            low = max(low, math.nextafter(float(end), math.inf) if operator == ">" else float(end))
+        if low > high:
+            return True
+        limits[key] = low, high
+    return any(_never(event, limits) for event in case.conditions)
+
+
+def _never(event: Expression, limits: dict[str, tuple[float, float]]) -> bool:
+    if all(limits[key][0] == limits[key][1] for key in names_in(event)):
+        return bool(evaluate(event, {key: limits[key][0] for key in names_in(event)}) == 0)
+    if not isinstance(event, Operation):
+        return False
+    if event.operator in ("and", "or"):
+        return (any if event.operator == "and" else all)(_never(operand, limits) for operand in event.operands)
+    if event.operator not in _MIRRORED:
+        return False
+    left, right = (interval_of(side, lambda name: limits[name.name]) for side in event.operands)
+    best = [left[0], right[1]] if event.operator[0] == "<" else [left[1], right[0]]
+    return bool(apply(event.operator, best) == 0)
+
+
+def _pinned_and_missed(program: Conditioned) -> bool:
+    """Whether the evidence fails in a part of the model whose noise it fixes in closed form."""
+    case, pinned, moves = program.case, 0, []
+    points = np.random.default_rng(0).standard_normal((BRANCH_DRAWS, program.size))
+    particles = Particles(case, program.weigh(points).noise, BRANCH_DRAWS)
+    for move in program.plan.moves:
+        node = case.nodes[move.gap.key]
+        if isinstance(move, Invert):
+            own = case.bits[node.variable.name]
+        elif isinstance(move, Solve) and len(move.pivots) == 1 and move.pivots[0].formula is not None:
+            own = case.bits[move.pivots[0].name]
+        else:
+            continue
+        if not case.sources[node.key] & ~(pinned | own) and not (isinstance(move, Solve) and _has_atoms(move, program)):
+            moves.append(move)
+            pinned |= 0 if node.domain.discrete else own
+    with np.errstate(all="ignore"):
+        miss = np.zeros(BRANCH_DRAWS) + sum(move.apply(particles).miss for move in moves)
+        for gap in program.plan.checks:
+            if not case.sources[gap.key] & ~pinned:
+                miss += program.missed(gap, particles)
+        for event in case.conditions:
+            if not any(case.sources[key] & ~pinned for key in names_in(event) if key not in case.seen):
+                miss += evaluate(event, {key: particles.value(key) for key in names_in(event)}) == 0
+    return bool((miss > 0).all())
+
+
+def _has_atoms(move: Solve, program: Conditioned) -> bool:
+    """Whether the equation is level anywhere at the observed value, so that its roots are not all its solutions."""
+    values = program.plan.prior.value(move.gap.key)
+    return bool((np.abs(values - move.gap.observed) <= move.tolerance * max(1.0, abs(move.gap.observed))).any())
+
+
+def _finite_part_fails(case: Case) -> bool:
+    """Whether the evidence on nodes with none but finite causes has probability zero, by exact elimination."""
+    finite: dict[str, tuple[str, ...]] = {}
+    for key, node in case.nodes.items():
+        if node.domain.finite and all(source in finite for source in node.inputs.values()):
+            finite[key] = tuple(node.inputs.values())
+    evidence = {key: np.array([value]) for key, value in case.seen.items() if key in finite}
+    conditions = tuple(event for event in case.conditions if all(key in finite for key in names_in(event)))
+    needed = reachable([*evidence, *names_in(*conditions)], finite)
+    term = WorldTerm({key: case.nodes[key] for key in finite if key in needed}, TRUE, evidence, conditions)
+    options = Options()
+    return (
+        bool(needed) and exact.objection(term, options) is None and bool(np.isnan(exact.solve(term, options).mean[0]))
+    )
