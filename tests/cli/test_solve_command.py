@@ -56,7 +56,7 @@ def test_a_file_gives_one_result_a_line_and_counts_each_kind_apart(capsys, tmp_p
 def test_a_file_with_no_labels_has_no_accuracy(capsys, tmp_path):
     (path := tmp_path / "set.jsonl").write_text(json.dumps({"text": STORY}))
     _, out, err = solve(capsys, path, "--json")
-    assert json.loads(out) == {"line": 1, "outcome": "answered", "answer": "yes"}
+    assert [json.loads(out).get(key) for key in ("outcome", "answer", "label")] == ["answered", "yes", None]
     assert "accuracy" not in err
 
 

@@ -190,6 +190,7 @@ def test_state_does_not_leak_from_one_call_to_the_next():
 )
 def test_a_call_that_hits_a_limit_is_reported_and_not_ruled_out(body, limit, monkeypatch):
     monkeypatch.setattr(sandbox, "SECONDS_PER_BOX", 0.3)
+    monkeypatch.setattr(sandbox, "PATIENT_TURNS", 2000)
     code = f"def f(x, r):\n    if r == 2:\n        {body}\n    return x * r // 4\n"
     answer = read_program(code, {"r": range(6)}, observed=({"x": 1}, 0), changed={"x": 4}).solve()
     assert answer.values == {0, 1, 3}

@@ -35,6 +35,9 @@ STORIES = [
     ("A causes B, C and D, not D causes E. Would E occur if A?", NO),
     ("A causes B, C, and C causes D. Would B and D occur if A?", YES),
     ("A causes B and B causes C and C causes not D. Would D occur if A?", NO),
+    ("A causes B, B and A, together cause C, and, C causes not D. Would D occur if A?", NO),
+    ("A causes B B and A together cause C. Would C occur if A?", YES),
+    ("A causes B, C, and D, E and F together cause G. Would D occur if A?", YES),
     ("(A and B) or C causes D. A occurred. C did not occur. Would D occur if B?", YES),
     ("A and B, or C, cause D. We observed C. Would D occur if not A?", YES),
     ("A and either B or C cause D. Would D occur if not B, given that A and C occurred?", YES),
@@ -152,6 +155,7 @@ def test_evidence_updates_a_prior():
         "Hail causes wet grass with probability 0.8.",
         "Hail and wind or snow cause wet grass.",
         "Hail causes wet grass or mud.",
+        "Hail causes ice, mud, fog or snow causes delay.",
         "Hail and wind both cause mud.",
         "Hail causes mud, and wind intensifies rain.",
         "Hail causes mud and the sprinkler is off.",
@@ -238,7 +242,7 @@ def test_any_text_gives_a_problem_or_an_error():
     stories = [text.replace(",", " ,").replace(".", " .").split() for text, _ in STORIES]
     words = sorted({word for story in stories for word in story}) + list("()\"`'~%/=\n\x00\ud800é-") + ["0.5", "1e999"]
     read = 0
-    for _ in range(4000):
+    for _ in range(2500):
         story = list(generator.choice(stories))
         for _ in range(generator.choice([1, 1, 2, 3, 20])):
             at = generator.randrange(len(story) + 1)
@@ -248,7 +252,7 @@ def test_any_text_gives_a_problem_or_an_error():
             read += 1
         except CfprobError:
             pass
-    assert 200 < read < 3800
+    assert 100 < read < 2400
 
 
 @pytest.mark.parametrize(

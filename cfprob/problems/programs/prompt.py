@@ -203,7 +203,8 @@ class _Reader:
         self._pending = {}
 
     def _imagine(self, sentence: str, facts: list[re.Match[str]]) -> None:
-        prompt, changed = self._prompt, {}
+        prompt = self._prompt
+        changed: dict[str, Any] = {}
         target, position = changed, 0
         for fact in facts:
             before = sentence[position : fact.start()]

@@ -41,6 +41,7 @@ def build_problem(
             raise QueryError(f"{what} maps the names of inputs to values, as in {{'r': 5}}")
     ranges = {name: read_hidden(name, values) for name, values in (hidden or {}).items()}
     calls = _calls(observed)
+    draws: dict[str, Hidden | str]
     if callable(program) and (text := _source_with_draws(program)) is None:
         model, prompt, draws = _from_callable(program), Prompt(), {}
     elif callable(program) or isinstance(program, str):
@@ -53,8 +54,8 @@ def build_problem(
         prompt.changed = {name: plain(value) for name, value in changed.items()}
     names = [parameter.name.removeprefix("_cf_draw_") for parameter in model.parameters]
     if spare_ranges:
-        given = {name for call in prompt.observed for name in call.inputs}
-        ranges = {name: values for name, values in ranges.items() if name in names and name not in given}
+        revealed = {name for call in prompt.observed for name in call.inputs}
+        ranges = {name: values for name, values in ranges.items() if name in names and name not in revealed}
     for name in [*ranges, *(prompt.changed or ()), *(name for call in prompt.observed for name in call.inputs)]:
         if name not in names:
             raise QueryError(f"{model.name} has no input {name!r}{did_you_mean(name, names) or f'; it has {names}'}")

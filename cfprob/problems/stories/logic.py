@@ -72,6 +72,8 @@ def with_plain_joins(tokens: Tokens) -> list[Token]:
     """'As well as' and its kin become 'and', and the 'or' of 'grade B or higher' stops being a join."""
     plain: list[Token] = []
     for index, token in enumerate(tokens):
+        if token in (",", "and") and plain[-1:] in ([token], ["and"]):  # 'and, ' and 'and and'
+            continue
         plain.append(token)
         if token in ("as", "with", "plus", "but"):
             for words in _AND:
@@ -166,12 +168,12 @@ def _read_mixed(items: list[list[Token]], joins: list[Token], depth: int) -> For
 
 def _read_item(tokens: list[Token], depth: int) -> Formula:
     if tokens[-1:] == [")"] and "(" in tokens:
-        before = tokens[: tokens.index("(")]
+        before = tokens[: tokens.index(Token("("))]
         if before in ([], ["not"]):
             inside = read_formula(tokens[len(before) + 1 : -1])
             return denial(inside) if before else inside
-    if "without" in tokens[1:] and tokens[tokens.index("without", 1) - 1] not in english.FILLERS:
-        at = tokens.index("without", 1)
+    if "without" in tokens[1:] and tokens[tokens.index(Token("without"), 1) - 1] not in english.FILLERS:
+        at = tokens.index(Token("without"), 1)
         return Joined("and", (read_phrase(tokens[:at]), read_phrase(tokens[at:])))
     return read_phrase(tokens)
 

@@ -18,7 +18,8 @@ _SUPPOSE = (
     r"(?:let us )?(?:suppose|assume|imagine|supposing|assuming|pretend)(?: further| also| instead| now)? (?:that )?"
 )
 SUPPOSING = Pattern(
-    rf"{_SUPPOSE}|(?:and )?what (?:would happen |would have happened )?if |(?:even )?if |had (?=.)|were (?=.)|(?=without )"
+    rf"{_SUPPOSE}|(?:and )?what (?:would happen |would have happened )?if "
+    r"|(?:even )?if |had (?=.)|were (?=.)|(?=without )"
 )
 _FURTHER = Pattern(
     r"(?:, )?(?:and )?(?:, )?(?:(?:based on|under|given|on top of|in addition to) (?:this|that)(?: "

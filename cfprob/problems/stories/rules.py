@@ -106,8 +106,14 @@ def _part(between: list[Token], verb: _Verb, subject: list[Token]) -> tuple[list
         if any(token in _JOINS for token in objects):
             raise Unreadable(f"it is unclear which event '{bare[-1]}' refers to")
         return objects, objects
-    if bare[-1:] in (["and"], [","]):  # 'A causes B and prevents C'
+    if bare[-1:] == [","] and "," in bare[:-1]:  # 'A causes B, B and C, together cause D'
+        between = bare[:-1] + between[len(bare) :]
+    elif bare[-1:] in (["and"], [","]):  # 'A causes B and prevents C'
         return bare[:-1], subject
+    if "," not in between:  # 'A causes B B and C cause D'
+        for index, token in enumerate(between[:-1], start=1):
+            if between[index] == token or between[index : index + 2] == ["not", token]:
+                return between[:index], between[index:]
     mark = "," if "," in between else "and"
     cuts = [index for index, token in enumerate(between) if token == mark]
     if not cuts and len(bare) == 2:
@@ -116,7 +122,7 @@ def _part(between: list[Token], verb: _Verb, subject: list[Token]) -> tuple[list
         raise Unreadable("its lists are too long to take apart; write one cause to a sentence")
     options = [(between[:cut], _without_opening_join(between[cut + 1 :])) for cut in cuts]
     if len(options) > 1:
-        faults = [_faults(objects, causes, verb) for objects, causes in options]
+        faults = [_faults(*option, verb, len(between) - 1 > sum(map(len, option))) for option in options]
         options = [option for option, fault in zip(options, faults, strict=True) if fault == min(faults)]
     if len(options) != 1:
         raise Unreadable(f"it is unclear where one clause ends in '{spelled(between)}'; put a full stop there")
@@ -128,17 +134,18 @@ def _without_opening_join(tokens: list[Token]) -> list[Token]:
     return tokens[3:] if tokens[:3] == ["we", "know", "that"] else tokens
 
 
-def _faults(objects: list[Token], causes: list[Token], verb: _Verb) -> tuple[int, int, int]:
-    """How badly a parting reads, worst fault first: a broken list, a verb that disagrees, an unfinished list."""
+def _faults(objects: list[Token], causes: list[Token], verb: _Verb, parts_at_and: bool) -> tuple[int, int]:
+    """How badly a parting reads, worst fault first: a broken list, then a verb that disagrees."""
     object_groups, cause_groups = split_at(objects, (",",)), split_at(causes, (",",))
     joined_early = sum(token in _JOINS for group in (*object_groups[:-1], *cause_groups[:-1]) for token in group)
     repeats = sum(_repeats(side) for side in (objects, causes))
     unjoined_causes = len(cause_groups) > 1 and not any(token in _JOINS for token in cause_groups[-1])
     comma_in_pair = len(cause_groups) == 2 and cause_groups[1][:1] == ["and"]
-    broken = joined_early + repeats + unjoined_causes + comma_in_pair + ("or" in objects)
+    # In 'causes B, C, and D, E and F cause G', the first 'and' ends the list of effects.
+    steals_and = parts_at_and and len(object_groups) > 1 and len(cause_groups) > 1 and "and" not in objects
+    broken = steals_and + joined_early + repeats + unjoined_causes + comma_in_pair + ("or" in objects)
     disagrees = "or" not in causes and verb.is_singular == ("and" in causes)
-    unfinished = len(object_groups) > 1 and "and" not in object_groups[-1]
-    return broken, disagrees, unfinished
+    return broken, disagrees
 
 
 def _repeats(tokens: list[Token]) -> int:

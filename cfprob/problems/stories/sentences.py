@@ -138,12 +138,12 @@ def _ends_unmarked(current: list[Token], pieces: list[tuple[re.Match[str], list[
         return index + 1 < len(pieces) and pieces[index + 1][0].lastgroup == "line"
     if current[-1] in _LEADS_ON or line[0] in _FOLLOWS_ON:
         return False
-    first_clause = line[: line.index(",")] if "," in line else line
+    first_clause = line[: line.index(Token(","))] if "," in line else line
     opens_with_list = line[0].typed[0].isupper() and "," not in current and not _STATES.isdisjoint(line)
     if line[0] in ("if", "when") and not line[0].typed[0].isupper() and not {",", "then"} & set(line):
         return False
     states = opens_with_list or not _STATES.isdisjoint(first_clause)
     clause_before = current[-40:][::-1]
-    clause_before = clause_before[: clause_before.index(",")] if "," in clause_before else clause_before
+    clause_before = clause_before[: clause_before.index(Token(","))] if "," in clause_before else clause_before
     complete = not _STATES.isdisjoint(clause_before) or current[0] in ("if", "when")
     return states and (complete or line[0].typed[0].isupper())
