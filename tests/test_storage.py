@@ -2,6 +2,7 @@ import pytest
 
 from cfprob.errors import DataError, ModelError, TooLarge
 from cfprob.files.model_files import MAX_FILE_BYTES
+from cfprob.fitting.learn import fit
 from cfprob.model.domains import Domain
 from cfprob.model.scm import SCM
 from cfprob.storage import load, save
@@ -59,3 +60,12 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(TooLarge):
         load(tmp_path / "m.bif")
+
+
+def test_a_fitted_model_is_kept_whole_under_any_other_suffix(tmp_path):
+    rows = SCM.parse("x ~ Bernoulli(0.5)\ny ~ Bernoulli(0.2 + 0.6 * x)").sample(200)
+    fitted = fit(SCM.parse("x -> y"), rows)
+    save(fitted, tmp_path / "m.anything")
+    assert load(tmp_path / "m.anything").sample(50).equals(fitted.sample(50))
+    with pytest.raises(ModelError, match="another suffix"):
+        save(fitted, tmp_path / "m.scm")

@@ -82,18 +82,14 @@ class TableOptions:
         return [self.dataset(path, model) for path in self.data or ()]
 
     def dataset(self, path: Path, model: SCM, cases: bool = False) -> Dataset:
-        from cfprob.files.tables import expected_columns, read_table
+        from cfprob.files.tables import expected_columns, read_numbered_table
         from cfprob.model.dataset import Dataset
 
         weight, size = self._one("weight", path), self._one("n", path)
         if size is not None and not size.isdecimal():
             raise DataError(f"--n must be a whole number, not {size!r}")
-        table = read_table(
-            path,
-            expected_columns(model, weight, cases),
-            sheet=self._one("sheet", path),
-            decimal=self._one("decimal", path),
-        )
+        expected = expected_columns(model, weight, cases)
+        table = read_numbered_table(path, expected, self._one("sheet", path), self._one("decimal", path))
         return Dataset(
             table,
             weight=weight,

@@ -17,7 +17,7 @@ from cfprob.files.reading import FilePath, naming_file
 from cfprob.model.scm import SCM
 from cfprob.model.variables import resolve_variables
 
-__all__ = ["expected_columns", "read_table", "tidy_table"]
+__all__ = ["expected_columns", "read_numbered_table", "read_table", "tidy_table"]
 
 _PARQUET = {".parquet", ".pq"}
 _WORKBOOKS = {".xlsx", ".xlsm"}
@@ -44,6 +44,11 @@ def read_table(
     Raises:
         DataError: The file cannot be read, or could be read in two ways. The message gives the row and the mend.
     """
+    return read_numbered_table(path, expected, sheet, decimal).reset_index(drop=True)
+
+
+def read_numbered_table(path: FilePath, expected: Expected, sheet: str | None, decimal: str | None) -> pd.DataFrame:
+    """As `read_table`, indexed by each row's number in the file, so that later errors point at the right line."""
     path, wanted = Path(path), _by_name(expected)
     suffix = path.suffix.lower()
     if decimal not in (None, ".", ","):
@@ -149,7 +154,9 @@ def _framed(cells: Cells, expected: Mapping[str, Labels], decimal: str | None, p
     if _ends_in_totals(list(columns.values()), cells.row_numbers[-1]):
         columns = {name: column[:-1] for name, column in columns.items()}
     typed = typed_columns(columns, expected, cells.row_numbers, decimal, point_is_usual)
-    return pa.table(typed).to_pandas()
+    frame = pa.table(typed).to_pandas()
+    frame.index = cells.row_numbers[: len(frame)]
+    return frame
 
 
 def _ends_in_totals(columns: list[pa.Array], row_number: int) -> bool:

@@ -136,3 +136,13 @@ def test_the_demo_gives_one_answer_of_each_kind():
     assert points == pytest.approx(responders / (responders + others), abs=0.03)
     assert "BOUNDED: somewhere in [-0.1946, 0.0054]" in text
     assert "What would help" in text.partition("NOT IDENTIFIED")[2]
+
+
+def test_workers_give_the_same_rows(ask):
+    arguments = ["or.scm", "P(y[x=0]=1)", "--cases", "cases.csv"]
+    assert ask(*arguments, "--workers", "1") == ask(*arguments)
+
+
+def test_an_error_in_a_table_gives_the_files_own_row_number(ask):
+    Path("t.csv").write_text("A title\n\nx,y,n\n0,0,5\n1,1,-2\n")
+    assert "row 5" in ask("drug.scm", "ate(x, y)", "--data=t.csv", "--weight=n", code=2)
