@@ -67,7 +67,7 @@ def resolve_variables(
         with reporting(line.source if line else None, ModelError):
             mechanism = attached.get(name) or (_bound(line, outline, domains) if line else None)
             domain, origin = _domain(name, mechanism, outline, domains, observed)
-            parameter = isinstance(line, trees.LawLine) and line.parameter
+            parameter = line.parameter if isinstance(line, trees.LawLine) else getattr(mechanism, "shared", False)
             for parent in (parent for parent in parents if parameter and not variables[parent].parameter):
                 raise Fault(f"the parameter {name!r} is shared by all cases, so it cannot depend on {parent!r}")
         domains[name] = domain
