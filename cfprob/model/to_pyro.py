@@ -31,7 +31,7 @@ from cfprob.model.variables import Variable
 if TYPE_CHECKING:
     from cfprob.model.scm import SCM
 
-__all__ = ["as_tensor", "computed", "require_coupling", "run_program"]
+__all__ = ["Handlers", "as_tensor", "computed", "require_coupling", "run_program"]
 
 # A handler may also name sites of a larger program, so only a name this close to a variable counts as a slip.
 MISSPELLING_LIKENESS = 0.8
@@ -40,7 +40,7 @@ REPLAY_ROUNDING = 1e-5
 
 
 @dataclass
-class _Handlers:
+class Handlers:
     """What the handlers around this call ask for. Pyro itself drops any request that it cannot honour."""
 
     observed: dict[str, Any] = field(default_factory=dict)
@@ -48,8 +48,8 @@ class _Handlers:
     many_worlds: bool = False
 
     @staticmethod
-    def active() -> _Handlers:
-        found = _Handlers()
+    def active() -> Handlers:
+        found = Handlers()
         for handler in reversed(_PYRO_STACK):
             if isinstance(handler, ConditionMessenger | Observations):
                 data = handler.data
@@ -106,7 +106,7 @@ def require_coupling(variable: Variable) -> None:
 
 def run_program(model: SCM) -> dict[str, torch.Tensor]:
     """Run the model under whatever handlers are active. A label's value is its position in the domain."""
-    handlers = _Handlers.active()
+    handlers = Handlers.active()
     _check_names(model, handlers)
     values: dict[str, torch.Tensor] = {}
     for name, variable in model.variables.items():
@@ -120,7 +120,7 @@ def run_program(model: SCM) -> dict[str, torch.Tensor]:
     return values
 
 
-def _check_names(model: SCM, handlers: _Handlers) -> None:
+def _check_names(model: SCM, handlers: Handlers) -> None:
     asked = [name for name in (*handlers.observed, *handlers.actions) if name not in model.variables]
     noise_sites: Container[str] = {noise_site(name, model.variables) for name in model.variables} if asked else ()
     for name in (name for name in asked if name not in noise_sites):
@@ -129,7 +129,7 @@ def _check_names(model: SCM, handlers: _Handlers) -> None:
         warnings.warn(f"the model has no site {name!r}, so setting or observing it has no effect there", stacklevel=4)
 
 
-def _forced_site(name: str, handlers: _Handlers) -> torch.Tensor:
+def _forced_site(name: str, handlers: Handlers) -> torch.Tensor:
     """An unknown mechanism is not needed where `do` replaces it in the only world."""
     action = handlers.actions.get(name)
     if action is None or callable(action) or handlers.many_worlds:
@@ -137,7 +137,7 @@ def _forced_site(name: str, handlers: _Handlers) -> torch.Tensor:
     return as_tensor(pyro.deterministic(name, torch.zeros(()), event_dim=0))
 
 
-def _law_site(variable: Variable, parents: dict[str, Array], handlers: _Handlers, noise_name: str) -> torch.Tensor:
+def _law_site(variable: Variable, parents: dict[str, Array], handlers: Handlers, noise_name: str) -> torch.Tensor:
     assert isinstance(variable.mechanism, Law)
     name, split = variable.name, handlers.split(parents)
     if split:
@@ -156,7 +156,7 @@ def _law_site(variable: Variable, parents: dict[str, Array], handlers: _Handlers
     return _computed_site(variable, parents, noise, handlers)
 
 
-def _computed_site(variable: Variable, parents: dict[str, Array], noise: Array, handlers: _Handlers) -> torch.Tensor:
+def _computed_site(variable: Variable, parents: dict[str, Array], noise: Array, handlers: Handlers) -> torch.Tensor:
     name, value = variable.name, as_tensor(computed(variable, parents, noise))
     if value.isnan().any():
         require_defined(name, value.detach().numpy(), {key: array.detach().numpy() for key, array in parents.items()})

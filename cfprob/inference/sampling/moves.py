@@ -16,7 +16,19 @@ from cfprob.language.evaluation import same
 from cfprob.language.trees import Expression
 from cfprob.model.distributions import Continuous, Discrete, normal_log_density
 
-__all__ = ["NUDGE", "Choose", "Effect", "Gap", "Invert", "Move", "Pivot", "Solve", "choice_site", "shortfall"]
+__all__ = [
+    "NUDGE",
+    "Choose",
+    "Effect",
+    "Gap",
+    "Invert",
+    "Move",
+    "Pivot",
+    "Solve",
+    "choice_site",
+    "noise_giving",
+    "shortfall",
+]
 
 # A value is an atom if it stays put when its noise moves this far to one side.
 NUDGE = 1e-2
@@ -93,7 +105,7 @@ class Invert:
         met, miss = log_weight > -np.inf, np.zeros(particles.count)
         if not met.all():
             miss = np.where(met, 0.0, shortfall((particles.natural(key) - value) / self.gap.scale))
-        noise = law.to_noise(value) if isinstance(law, Continuous) else _noise_giving(particles, key, value)
+        noise = law.to_noise(value) if isinstance(law, Continuous) else noise_giving(particles, key, value)
         particles.move(name, np.where(met, noise.T, particles.noise[name].T).T)
         return Effect(np.where(met, log_weight, 0.0), miss, np.full(particles.count, isinstance(law, Continuous)))
 
@@ -116,7 +128,7 @@ class Choose:
         point = np.minimum(ndtr(particles.noise[choice_site(self.gap.key)]), _ALMOST_ONE) * total
         chosen = codes[(cumulative[:, :-1] <= point[:, None]).sum(-1)]
         met, name = total > 0, node.variable.name
-        noise = _noise_giving(particles, self.pivot, chosen)
+        noise = noise_giving(particles, self.pivot, chosen)
         particles.move(name, np.where(met, noise.T, particles.noise[name].T).T)
         particles.values[self.pivot] = chosen
         nearest = np.abs(np.atleast_2d(outcomes) - self.gap.observed).min(-1)
@@ -124,7 +136,7 @@ class Choose:
         return Effect(np.log(np.where(met, total, 1.0)), miss, np.zeros(len(rows), dtype=bool))
 
 
-def _noise_giving(particles: Particles, key: str, value: np.ndarray) -> np.ndarray:
+def noise_giving(particles: Particles, key: str, value: np.ndarray) -> np.ndarray:
     """A discrete law's noise, carried from its prior to the part of it that gives `value`."""
     variable, law = particles.case.nodes[key].variable, particles.law(key)
     prior = particles.noise[variable.name]

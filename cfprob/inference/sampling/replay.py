@@ -26,8 +26,8 @@ __all__ = ["Replay", "snapped"]
 MAX_WORLDS = 16
 # Solving for the noise and running forward again leaves this much rounding, which must not tip a threshold.
 SOLVING_ROUNDING = 1e-11
-# One dimension holds the particles, and ChiRho's worlds go to its left.
-WORLD_DIMENSION = -2
+# ChiRho's worlds go far to the left, clear of any plate that the caller has open.
+WORLD_DIMENSION = -8
 
 
 def snapped(value: torch.Tensor, observed: float) -> torch.Tensor:
