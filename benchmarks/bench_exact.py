@@ -100,7 +100,7 @@ def _many_cases() -> Figure:
     times = best_times(
         lambda: found.update(ours=cfprob.ask_each(model, query, rows)["point"]),
         lambda: found.update(peer=[_posterior(engine, record, "t49") for record in records]),
-        repeats=2,
+        repeats=1,
     )
     np.testing.assert_allclose(found["ours"], found["peer"], atol=1e-9)
     return Figure("`ask_each`, 10,000 cases, 50 variables", "a pyAgrum loop", *times, 1 / 20)

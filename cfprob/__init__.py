@@ -18,6 +18,7 @@ from cfprob.errors import (
 _HOMES = {
     "Answer": "answer",
     "Dataset": "model.dataset",
+    "FitReport": "fitting.reports",
     "FittedSCM": "fitting.fitted",
     "Ledger": "episodes.ledger",
     "SCM": "model.scm",

@@ -238,7 +238,9 @@ def _one_by_one(jobs: list[_Job]) -> list[tuple[CaseFindings, tuple[float, float
     for job in jobs:
         events = [Operation("=", (Name(name, job.regime), Constant(float(v[0])))) for name, v in job.facts.items()]
         try:
-            question = pose(job.model, with_evidence(job.query, events), job.tables)
+            question = pose(
+                job.model, with_evidence(job.query, events), job.tables, softened=job.options.soften is not None
+            )
             finding = find(question, job.options)
             ends = resolve(finding.interval80) or (np.nan, np.nan)
         except CfprobError as error:

@@ -1,5 +1,6 @@
 """From a method's finding to the answer: what was asked, what it leans on, and what to do next."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -10,6 +11,7 @@ from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pinned
 from cfprob.language.printing import setting_text
 from cfprob.language.trees import Name, Term, walk
+from cfprob.model.domains import REALS
 from cfprob.model.graphs import reachable
 from cfprob.model.mechanisms import Law
 from cfprob.model.relabelling import readable, relabelled_setting
@@ -127,8 +129,11 @@ def leaned_on(question: Question) -> Iterator[str]:
         "law": "taken from the laws",
         "mechanism": "taken from the mechanisms",
     }
+    by_origin = defaultdict[str, list[str]](list)
+    for name in used:
+        by_origin[model.variables[name].domain_origin].append(name)
     for origin, how in origins.items():
-        if names := [name for name in used if model.variables[name].domain_origin == origin]:
+        if names := [name for name in by_origin[origin] if origin == "data" or model.variables[name].domain != REALS]:
             shown = [f"{name} in {model.variables[name].domain}" for name in names[:NAMES_SHOWN]]
             yield f"domains {how}: {_some(shown + names[NAMES_SHOWN:])}"
     if any(table.missing_at_random for table in question.tables):

@@ -76,7 +76,7 @@ def ask(
     options = Options(
         seed, engine, time_limit, level, inference, draws, tolerance, soften, budget, costs or {}, unsettable
     )
-    question = prepare(model, query, data, evidence)
+    question = prepare(model, query, data, evidence, softened=soften is not None)
     remarks = check_knowledge(question, options)
     finding = find(question, options)
     return compose(question, replace(finding, warnings=remarks + finding.warnings), options, find)
@@ -130,7 +130,14 @@ def ask_each(
     return table
 
 
-def prepare(model: SCM, query: str, data: Any, evidence: Mapping[str, Any] | None, deferred: bool = False) -> Question:
+def prepare(
+    model: SCM,
+    query: str,
+    data: Any,
+    evidence: Mapping[str, Any] | None,
+    deferred: bool = False,
+    softened: bool = False,
+) -> Question:
     """Read the tables, the query and the evidence into one question.
 
     With `deferred`, a query that can be placed in its worlds only once each row is known comes back unplaced.
@@ -143,7 +150,7 @@ def prepare(model: SCM, query: str, data: Any, evidence: Mapping[str, Any] | Non
         evidence = row.drop(list(ignored_columns(model, Dataset(row.to_frame().T))), errors="ignore").dropna()
     bound, source = bind_query(model, query, evidence)
     try:
-        return pose(model, bound, tables, source=source)
+        return pose(model, bound, tables, source=source, softened=softened)
     except QueryError:
         if not deferred:
             raise

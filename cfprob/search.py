@@ -37,7 +37,9 @@ def check_knowledge(question: Question, options: Options) -> tuple[str, ...]:
     """Test the tables and `assume` lines against the model, whichever method goes on to answer."""
     if not question.tables and not question.model.assumptions:
         return ()
-    return _method("identifiability.programs", "check_knowledge")(question.model, question.tables, options) or ()
+    # Fitted laws are estimates, so a table cannot refute them as it can stated ones.
+    model = question.model.unfitted() if question.tables and _is_fitted(question.model) else question.model  # type: ignore[attr-defined]
+    return _method("identifiability.programs", "check_knowledge")(model, question.tables, options)
 
 
 def _is_fitted(model: SCM) -> bool:

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ CASES = ("cases",)
 # 256 MB of floats.
 MAX_TABLE = 2**25
 # An order that touches fewer entries than this per variable runs faster than a better one could be found.
-CHEAP_PER_VARIABLE = 2_000
+CHEAP_PER_VARIABLE = 5_000
 # Sixteen probabilities multiplied together are far from underflow.
 FACTORS_PER_RESCALING = 16
 
@@ -36,73 +36,56 @@ class Plan:
 def plan_elimination(
     scopes: Iterable[Sequence[Any]], sizes: Mapping[Any, int], keep: Sequence[Any] = (), cases: int = 1
 ) -> Plan:
-    """Plan to sum out all but `keep`. The order of `sizes` is tried first, then minimum fill if that looks costly."""
-    neighbours: dict[Hashable, set[Hashable]] = {variable: set() for variable in sizes}
+    """Plan to sum out all but `keep`: by fewest neighbours, and also by minimum fill if that looks costly."""
+    number = {variable: index for index, variable in enumerate(sizes)}
+    neighbours: list[set[int]] = [set() for _ in number]
     for scope in scopes:
-        for variable in scope:
-            if variable is not CASES:
-                neighbours[variable].update(scope)
-    for variable, others in neighbours.items():
-        others.discard(variable)
-        others.discard(CASES)
-    free = [variable for variable in sizes if variable not in keep]
-    sweep = _costed(free, {variable: set(others) for variable, others in neighbours.items()}, sizes)
-    if sweep.work * cases <= CHEAP_PER_VARIABLE * len(sizes):
-        return sweep
-    return min(sweep, _minimum_fill(free, neighbours, sizes), key=lambda plan: plan.work)
+        if len(scope) > 1:
+            numbers = [number[variable] for variable in scope if variable is not CASES]
+            for index in numbers:
+                neighbours[index].update(numbers)
+    for index, others in enumerate(neighbours):
+        others.discard(index)
+    free, lengths, variables = [number[v] for v in sizes if v not in keep], list(sizes.values()), list(sizes)
+    plan = _greedy(free, [set(others) for others in neighbours], lengths, by_fill=False)
+    if plan.work * cases > CHEAP_PER_VARIABLE * len(sizes):
+        plan = min(plan, _greedy(free, neighbours, lengths, by_fill=True), key=lambda plan: plan.work)
+    return Plan(tuple([variables[index] for index in plan.order]), plan.largest, plan.work)
 
 
-def _table_size(variable: Any, others: Iterable[Any], sizes: Mapping[Any, int]) -> int:
-    return sizes[variable] * math.prod(map(sizes.__getitem__, others))
+def _greedy(free: list[int], neighbours: list[set[int]], lengths: list[int], by_fill: bool) -> Plan:
+    def fill(others: set[int]) -> float:
+        if len(others) > math.log2(MAX_TABLE) or (size := math.prod([lengths[i] for i in others])) > MAX_TABLE:
+            return math.inf
+        return sum([len(others - neighbours[other]) for other in others]) - len(others) + size / (2 * MAX_TABLE)
 
-
-def _remove(variable: Any, neighbours: dict[Any, set[Any]]) -> set[Any]:
-    others = neighbours.pop(variable)
-    for other in others:
-        joined = neighbours[other]
-        joined |= others
-        joined.discard(other)
-        joined.discard(variable)
-    return others
-
-
-def _costed(order: list[Any], neighbours: dict[Any, set[Any]], sizes: Mapping[Any, int]) -> Plan:
-    largest = work = 1
-    for variable in order:
-        size = _table_size(variable, neighbours[variable], sizes)
-        if size > MAX_TABLE:
-            return Plan((), math.inf, math.inf)
-        _remove(variable, neighbours)
-        largest, work = max(largest, size), work + size
-    return Plan(tuple(order), largest, work)
-
-
-def _minimum_fill(free: list[Any], neighbours: dict[Any, set[Any]], sizes: Mapping[Any, int]) -> Plan:
-    def score(variable: Any) -> tuple[float, int]:
-        others = neighbours[variable]
-        if len(others) > math.log2(MAX_TABLE) or (size := _table_size(variable, others, sizes)) > MAX_TABLE:
-            return math.inf, 0
-        return sum([len(others - neighbours[other]) for other in others]) - len(others), size
-
-    position = {variable: index for index, variable in enumerate(free)}
-    scores = {variable: score(variable) for variable in free}
-    heap = [(scores[variable], index) for index, variable in enumerate(free)]
+    score = fill if by_fill else len
+    scores = {index: score(neighbours[index]) for index in free}
+    heap = [(own, index) for index, own in scores.items()]
     heapq.heapify(heap)
     order, largest, work = [], 1, 1
-    while heap:
-        (fill, size), index = heapq.heappop(heap)
-        variable = free[index]
-        if scores.get(variable) != (fill, size):
+    while scores:
+        own, index = heapq.heappop(heap)
+        if scores.get(index) != own:
             continue
-        if fill == math.inf:
+        del scores[index]
+        others, size = neighbours[index], lengths[index]
+        for other in others:
+            size *= lengths[other]
+            joined = neighbours[other]
+            joined |= others
+            joined.discard(other)
+            joined.discard(index)
+        if size > MAX_TABLE:
             return Plan((), math.inf, math.inf)
-        del scores[variable]
-        order.append(variable)
-        largest, work = max(largest, size), work + size
-        for other in _remove(variable, neighbours):
-            if other in scores and (fresh := score(other)) != scores[other]:
+        for other in others:
+            if other in scores and (fresh := score(neighbours[other])) != scores[other]:
                 scores[other] = fresh
-                heapq.heappush(heap, (fresh, position[other]))
+                heapq.heappush(heap, (fresh, other))
+        order.append(index)
+        work += size
+        if size > largest:
+            largest = size
     return Plan(tuple(order), largest, work)
 
 

@@ -103,6 +103,7 @@ class Question:
         sources: Each different term as it stands in `query`.
         facts: For many cases at once, each observed variable's codes, NaN where a case leaves it open.
         regime: The settings under which `facts` were observed.
+        softened: Whether continuous evidence was measured with error, so that it cannot merge two worlds.
     """
 
     model: SCM
@@ -115,6 +116,7 @@ class Question:
     cases: int = 1
     warnings: tuple[str, ...] = ()
     regime: tuple[Setting, ...] = ()
+    softened: bool = False
 
     @cached_property
     def text(self) -> str:
@@ -141,11 +143,11 @@ class Question:
 
     def with_model(self, model: SCM) -> Question:
         """The same question of a model with the same variables and codes."""
-        return pose(model, self.query, self.tables, self.facts, self.cases, regime=self.regime)
+        return pose(model, self.query, self.tables, self.facts, self.cases, regime=self.regime, softened=self.softened)
 
     def with_query(self, query: Expression) -> Question:
         """Another bound query of the same model, tables and cases."""
-        return pose(self.model, query, self.tables, self.facts, self.cases, regime=self.regime)
+        return pose(self.model, query, self.tables, self.facts, self.cases, regime=self.regime, softened=self.softened)
 
 
 def bind_query(model: SCM, text: str, evidence: Mapping[str, Any] | None = None) -> tuple[Expression, Source]:
@@ -202,6 +204,7 @@ def pose(
     cases: int = 1,
     source: Source | None = None,
     regime: tuple[Setting, ...] = (),
+    softened: bool = False,
 ) -> Question:
     """Place a bound query in its worlds."""
     positions: dict[Term, int] = {}
@@ -213,9 +216,11 @@ def pose(
 
     formula, warnings = numbered(query), list[str]()
     with reporting(source, QueryError):
-        terms = tuple(_placed(model, term, facts or {}, regime, cases, warnings) for term in positions)
+        terms = tuple(_placed(model, term, facts or {}, regime, cases, softened, warnings) for term in positions)
     notes = tuple(dict.fromkeys(warnings))
-    return Question(model, query, formula, terms, tuple(positions), tuple(tables), facts or {}, cases, notes, regime)
+    return Question(
+        model, query, formula, terms, tuple(positions), tuple(tables), facts or {}, cases, notes, regime, softened
+    )
 
 
 def _placed(
@@ -224,10 +229,12 @@ def _placed(
     facts: Mapping[str, np.ndarray],
     regime: tuple[Setting, ...],
     cases: int,
+    softened: bool,
     warnings: list[str],
 ) -> WorldTerm:
     pins = [pinned(event) for event in term.given]
-    worlds = Worlds(model, {pin[0].name: pin[1] for pin in pins if pin and not pin[0].settings})
+    known = {pin[0].name: pin[1] for pin in pins if pin and not pin[0].settings}
+    worlds = Worlds(model, {n: v for n, v in known.items() if not softened or model.variables[n].domain.discrete})
     evidence = {worlds.key_of(name, regime): values for name, values in facts.items()}
     conditions = []
     for event, pin in zip(term.given, pins, strict=True):

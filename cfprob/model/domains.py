@@ -118,6 +118,8 @@ class Domain:
         if code is None:
             shown = value_text(float(value)) if isinstance(value, Real) else repr(value)
             hint = did_you_mean(value, self.labels) if self.labels else ""
+            if self.labels is None and not self.finite and as_number(value) is None:
+                raise Fault(f"{shown} is not a finite number, which {variable!r} must be")
             raise Fault(f"{shown} is outside the domain of {variable!r}, which is {self}{hint}")
         return code if self.points is None else float(self.codes[self.index(code)])
 

@@ -91,7 +91,7 @@ def with_observed_domains(model: Model, datasets: Sequence[Dataset]) -> Model:
 def _distinct(column: pd.Series) -> np.ndarray:
     """The column's values, or just enough of them to show that it is no small set."""
     if pd.api.types.is_numeric_dtype(column) and len(start := column.head(1000).dropna().unique()) > FEW_INTEGERS:
-        return np.asarray(start)
+        return np.asarray(start)[: FEW_INTEGERS + 1]
     return np.asarray(column.dropna().unique())
 
 

@@ -45,7 +45,7 @@ def test_tally_keeps_empty_cells_and_drops_rows_of_no_weight():
         ({"x": [0], "y": [1], "n": [0.5]}, {"weight": "n"}, "population=True"),
         ({"x": [0], "y": [1], "count": [1]}, {"weight": "counts"}, "did you mean 'count'"),
         ({"x": [0], "Y": [1]}, {}, "did you mean 'Y'"),
-        ({"x": [0, 1], "y": [np.inf, 0.5]}, {}, "inf is outside"),
+        ({"x": [0, 1], "y": [np.inf, 0.5]}, {}, "inf is not a finite number"),
         ({"x": [0], "y": [1]}, {"do": {"x": 1}}, "was forced to 1"),
         ({"x": [0], "y": [1]}, {"randomized": "z"}, "no variable 'z'"),
     ],

@@ -12,7 +12,8 @@ TABLEAU_ENTRIES = 2**20
 def least_transport_cost(costs: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """`min Σ π·costs` over the couplings π of `first` and `second`, for each problem along the leading axis.
 
-    >>> least_transport_cost(np.array([[[0.0, 0.0], [0.0, 1.0]]]), np.array([[0.2, 0.8]]), np.array([[0.7, 0.3]])).round(9)
+    >>> both_happen = np.array([[[0.0, 0.0], [0.0, 1.0]]])
+    >>> least_transport_cost(both_happen, np.array([[0.2, 0.8]]), np.array([[0.7, 0.3]])).round(9)
     array([0.1])
     """
     count, rows, columns = costs.shape

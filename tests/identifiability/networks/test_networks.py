@@ -109,7 +109,8 @@ def test_a_count_may_move_to_the_lowest_or_highest_values_with_room():
 
 
 def test_the_pass_over_many_rows_holds_what_a_search_of_each_attains():
-    text = "x ~ Bernoulli(0.5)\na ~ Bernoulli(0.3 + 0.4*x)\nb ~ Bernoulli(0.2 + 0.5*x)\ny ~ Bernoulli(0.1 + 0.3*a + 0.5*a*b)"
+    text = "x ~ Bernoulli(0.5)\na ~ Bernoulli(0.3 + 0.4*x)\nb ~ Bernoulli(0.2 + 0.5*x)"
+    text += "\ny ~ Bernoulli(0.1 + 0.3*a + 0.5*a*b)"
     rows = pd.DataFrame(itertools.product([0, 1], repeat=4), columns=["x", "a", "b", "y"])
     table = ask_each(SCM.parse(text), "P(y[x=0]=1)", pd.concat([rows] * 20, ignore_index=True))
     for index, row in rows.iterrows():
