@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import reprlib
 from typing import Any
 
 import pandas as pd
@@ -57,11 +58,13 @@ class ABTest:
 
     def average(self, treated: Any, control: Any) -> Answer:
         """The mean outcome under the arm `treated`, less that under `control`."""
-        return self._ask(f"{self._mean_under(treated)} - {self._mean_under(control)}", {})
+        return self._ask(f"{self._mean_under(treated)} - {self._mean_under(control)}", {}, (treated, control))
 
     def case(self, arm: Any, outcome: float, instead: Any) -> Answer:
         """The outcome under the arm `instead`, for a case that had `arm` and `outcome`."""
-        return self._ask(self._mean_under(instead), {self.arm: self._checked(arm), self.outcome: outcome})
+        return self._ask(
+            self._mean_under(instead), {self.arm: self._checked(arm), self.outcome: outcome}, (arm, instead)
+        )
 
     def _mean_under(self, arm: Any) -> str:
         return f"E({quote_name(self.outcome)}[{quote_name(self.arm)}={literal(self._checked(arm))}])"
@@ -71,8 +74,12 @@ class ABTest:
             raise QueryError(f"the A/B test has no arm {arm!r}; its arms are {', '.join(map(str, self.arms))}")
         return self.arms[self.arms.index(arm)]
 
-    def _ask(self, query: str, evidence: dict[str, Any]) -> Answer:
+    def _ask(self, query: str, evidence: dict[str, Any], compared: tuple[Any, Any]) -> Answer:
         answer = ask(self._model, query, data=self._data, evidence=evidence)
+        if others := [arm for arm in self.arms if arm not in compared]:
+            # A mistyped arm looks like one more, and its rows would drop out unseen.
+            unused = f"Rows in the table's other arms were not used: {reprlib.repr(others)}."
+            answer = answer.replace(warnings=(*answer.warnings, unused))
         return answer.replace(route="logged_ab", diagnostics={**answer.diagnostics, "tier": "bronze"})
 
     def __repr__(self) -> str:

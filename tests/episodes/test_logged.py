@@ -75,3 +75,5 @@ def test_a_misspelt_arm_or_column_is_named():
         ABTest(table, "arm", "wonn")
     with pytest.raises(cfprob.QueryError, match="its arms are a, b"):
         ABTest(table, "arm", "won").average("c", "a")
+    stray = pd.DataFrame({"arm": ["a", "b", "b*"], "won": [0, 1, 1]})
+    assert "['b*']" in ABTest(stray, "arm", "won").average("b", "a").warnings[-1]
