@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from cfprob.identifiability.formulas.diagrams import reach
 from cfprob.identifiability.formulas.factorising import Factoriser
 from cfprob.identifiability.formulas.obstacles import Blocked
-from cfprob.identifiability.formulas.outcomes import addends
 from cfprob.identifiability.formulas.regimes import Regime
 from cfprob.identifiability.formulas.trees import Arithmetic, Formula, assigned, leaves
-from cfprob.inference.questions import Question, WorldTerm, pose
-from cfprob.language.trees import TRUE, Constant, Name, Operation, Term, names_in
+from cfprob.inference.linearity import merged_terms
+from cfprob.inference.questions import Question, WorldTerm
+from cfprob.language.trees import names_in
 from cfprob.model.scm import SCM
 
-__all__ = ["as_one_term", "derive", "named_variables", "set_variables", "term_formulas"]
+__all__ = ["as_one_term", "derive", "named_variables", "set_variables", "term_formulas", "usable_mechanisms"]
 
 
 def derive(question: Question, regimes: Sequence[Regime], use_stated: bool = False) -> Arithmetic:
@@ -36,22 +36,14 @@ def derive(question: Question, regimes: Sequence[Regime], use_stated: bool = Fal
 
 def as_one_term(question: Question) -> Question | None:
     """A weighted sum of terms with one condition, as one term. What is not identified in each may cancel there."""
-    weights = addends(question.formula)
-    if len(question.terms) < 2 or len({frozenset(source.given) for source in question.sources}) > 1:
-        return None
-    if not all(part == TRUE or isinstance(part, Name) for part in weights):
-        return None
-    outcomes = [question.sources[int(part.name)].outcome if isinstance(part, Name) else part for part in weights]
-    parts = (Operation("*", (Constant(w), outcome)) for w, outcome in zip(weights.values(), outcomes, strict=True))
-    term = Term("E", Operation("+", (Constant(0.0), *parts)), question.sources[0].given)
-    return pose(question.model, term, question.tables, question.facts, question.cases)
+    return merged_terms(question) if len(question.terms) > 1 else None
 
 
 def term_formulas(model: SCM, term: WorldTerm, regimes: Sequence[Regime], use_stated: bool) -> list[Formula]:
     """Every formula found for a term, shortest first. Raises `Blocked` where there is none."""
     found, blocks = [], []
     for observed, joining in _views(model, term, regimes, use_stated):
-        stated = _usable_mechanisms(model, term, observed) if use_stated else frozenset()
+        stated = usable_mechanisms(model, term, observed) if use_stated else frozenset()
         try:
             found.append(Factoriser(model, regimes, observed, stated, joining).term(term))
         except Blocked as blocked:
@@ -102,7 +94,7 @@ def _views(
     yield everything, False
 
 
-def _usable_mechanisms(model: SCM, term: WorldTerm, observed: frozenset[str]) -> frozenset[str]:
+def usable_mechanisms(model: SCM, term: WorldTerm, observed: frozenset[str]) -> frozenset[str]:
     """The stated variables whose every input is at hand, and which are no hidden cause of an unknown mechanism."""
     relevant = {node.variable.name for node in term.nodes.values() if node.imposed_on is None}
     at_hand = observed | set_variables(term) - relevant

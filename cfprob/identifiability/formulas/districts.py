@@ -47,7 +47,7 @@ def district_factor(
             return Hedge(tuple(diagram.ordered(members)))
         factor, members = summed(members - needed, factor), reach(district, diagram.siblings, needed)
         order, ratios = diagram.ordered(needed), []
-        for inside, run in groupby(range(len(order)), key=lambda at: order[at] in members):  # noqa: B023
+        for inside, run in groupby(range(len(order)), key=lambda at: order[at] in members):
             if inside:
                 stretch = list(run)
                 ratios.append(divide(summed(order[stretch[-1] + 1 :], factor), summed(order[stretch[0] :], factor)))

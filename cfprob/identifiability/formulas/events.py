@@ -22,7 +22,7 @@ from cfprob.model.mechanisms import Equation, Mechanism
 __all__ = ["Event", "Response", "Unobserved", "allowed_values", "responses_of"]
 
 
-class Unobserved(Exception):  # noqa: N818
+class Unobserved(Exception):
     """The query reads or sets a variable that is projected out, whose name is the argument."""
 
 

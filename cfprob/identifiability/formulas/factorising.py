@@ -73,7 +73,7 @@ class Factoriser:
 
     def _weighted(self, whole: Event, parts: Addends) -> Formula:
         formulas = (ONE if part == TRUE else self._conditional(replace(whole, outcome=part)) for part in parts)
-        return Linear(tuple(parts.values()), tuple(formulas))
+        return Linear(tuple(parts.values()), tuple(formulas), splits_outcome=True)
 
     def _conditional(self, whole: Event) -> Formula:
         event = (whole.also() or whole).bearing_on_outcome(self.diagram)

@@ -36,7 +36,7 @@ class Obstacle:
         return self.description
 
 
-class Blocked(Exception):  # noqa: N818
+class Blocked(Exception):
     """No formula was found. `keys` are the responses whose values clash, if that is why."""
 
     def __init__(self, obstacle: Obstacle, keys: Sequence[str] = ()) -> None:

@@ -38,7 +38,7 @@ def addends(expression: Expression) -> Addends:
             case Operation("+" | "neg" as operator, operands):
                 for operand in operands:
                     collect(operand, weight if operator == "+" else -weight)
-                return
+                return None
             case Operation("/", (above, below)) if not names_in(below) and evaluate(below, {}):
                 return collect(above, weight / float(evaluate(below, {})))
             case Operation("*", operands) if len(varying := [o for o in operands if names_in(o)]) == 1:

@@ -109,10 +109,11 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Linear:
-    """A weighted sum of parts that have no free index."""
+    """A weighted sum of parts that have no free index. `splits_outcome` means that each has an outcome of its own."""
 
     weights: tuple[float, ...]
     parts: tuple[Formula, ...]
+    splits_outcome: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,141 @@
+"""Lines that a user might be willing to add to the model, each with the width that it would leave."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from cfprob.errors import CfprobError
+from cfprob.findings import Experiment, Finding
+from cfprob.identifiability.formulas.diagrams import reach
+from cfprob.identifiability.formulas.obstacles import listed
+from cfprob.inference.knowledge import missing_knowledge
+from cfprob.inference.options import Options
+from cfprob.inference.questions import Question, pinned
+from cfprob.language.printing import quote_name, value_text
+from cfprob.language.trees import Constant, Name, Operation, Setting, names_in, walk
+from cfprob.model.relabelling import readable
+from cfprob.model.scm import SCM
+
+__all__ = ["assumptions_to_try"]
+
+# Printing an answer ranks its experiments, so the question is asked again only a few times, and only if it is small.
+MOST_TRIES = 7
+MOST_NODES_TO_TRY = 16
+SHARE_OF_BUDGET = 0.25
+
+
+def assumptions_to_try(
+    question: Question, options: Options, find: Callable[[Question, Options], Finding]
+) -> Iterator[Experiment]:
+    """Those that the tables refute are left out."""
+    small = all(len(term.nodes) <= MOST_NODES_TO_TRY for term in question.terms)
+    quick, cost = replace(options, budget=options.budget * SHARE_OF_BUDGET), options.costs.get("assume", 1.0)
+    tries_left = MOST_TRIES if small else 0
+    for step in (*_ranges(question), *_monotonicities(question), *_couplings(question)):
+        assert step.line is not None
+        try:
+            changed = question.with_model(question.model.extend(step.line))
+            if not any(map(missing_knowledge, changed.terms)) and not question.model.assumptions:
+                width: float | None = 0.0
+            elif tries_left:
+                tries_left -= 1
+                width = _width(changed, find(changed, quick))
+            else:
+                width = None
+        except CfprobError:
+            continue
+        yield replace(step, cost=cost, guaranteed_width=width, best_width=width)
+
+
+def _width(question: Question, found: Finding) -> float:
+    return max(min(found.bounds[1], question.range[1]) - max(found.bounds[0], question.range[0]), 0.0)
+
+
+def _ranges(question: Question) -> Iterator[Experiment]:
+    if all(map(math.isfinite, question.range)):
+        return
+    read = {term.nodes[key].variable.name for term in question.terms for key in names_in(term.outcome)}
+    for name, variable in question.model.variables.items():
+        if (
+            name not in read
+            or variable.mechanism is not None
+            or math.isfinite(variable.domain.high - variable.domain.low)
+        ):
+            continue
+        seen = np.concatenate([[], *(table.columns.get(name, []) for table in question.tables)])
+        if variable.domain_origin == "data":
+            line = f"{quote_name(name)} in [{value_text(math.floor(np.nanmin(seen)))}, {value_text(math.ceil(np.nanmax(seen)))}]"
+            description = f"Declare the range of {name}; this one only spans the values seen, so widen it if need be."
+            yield Experiment("assume", description, (name,), line=line)
+
+
+def _compared(question: Question) -> dict[tuple[str, str], set[float]]:
+    """For each cause and effect that the query sets and reads, the values of the cause that it compares."""
+    model, found = question.model, dict[tuple[str, str], set[float]]()
+    pins = [pin for term in question.sources for event in term.given if (pin := pinned(event)) and not pin[0].settings]
+    for name in (node for node in walk(question.query) if isinstance(node, Name)):
+        for setting in name.settings:
+            if isinstance(setting.value, Constant) and name.name in reach([setting.variable], model.children):
+                values = found.setdefault((setting.variable, name.name), set())
+                values |= {float(setting.value.value), *(code for seen, code in pins if seen.name == setting.variable)}
+    confounded = {name for pair in model.confounded for name in pair}
+    for treatment in dict.fromkeys(cause for cause, _ in found if cause in confounded):
+        found.update(
+            {(cause, treatment): set() for cause in model.parents[treatment] if (cause, treatment) not in found}
+        )
+    for (cause, _), values in found.items():
+        if (domain := model.variables[cause].domain).finite and domain.size == 2:
+            values.update(domain.codes.tolist())
+    return {pair: values for pair, values in found.items() if len(values) > 1 and pair[0] != pair[1]}
+
+
+def _monotonicities(question: Question) -> Iterator[Experiment]:
+    model = question.model
+    for (cause, effect), codes in _compared(question).items():
+        domain, levels = model.variables[effect].domain, model.variables[cause].domain
+        if (domain.labels and domain.size > 2) or (levels.labels and len(codes) > 2):
+            continue
+        worlds = [Name(effect, (Setting(cause, Constant(code)),)) for code in sorted(codes)]
+        change = f"changing {cause} from {levels.text(min(codes))} to {levels.text(max(codes))}"
+        change = f"raising {cause}" if not levels.labels and levels.finite and levels.size == len(codes) else change
+        # Beside an order that is already assumed, the opposite one would say that there is no effect at all.
+        if any(set(pair) <= set(walk(held.claim)) for held in model.assumptions for pair in pairwise(worlds)):
+            continue
+        for rising in (True, False):
+            lines = [_order(model, *(pair if rising else pair[::-1])) for pair in pairwise(worlds)]
+            never = "lowers" if rising else "raises"
+            result = f"turns {effect} to {domain.text(0 if rising else 1)}" if domain.labels else f"{never} {effect}"
+            yield Experiment("assume", f"Assume that {change} never {result}.", (cause, effect), line="\n".join(lines))
+
+
+def _order(model: SCM, low: Name, high: Name) -> str:
+    claim = Operation(">=", (high, low))
+    if model.variables[low.name].domain.labels:
+        claim = Operation("or", (Operation("==", (high, Constant(1.0))), Operation("==", (low, Constant(0.0)))))
+    return f"assume {readable(claim, model.binder.domains)}"
+
+
+def _couplings(question: Question) -> Iterator[Experiment]:
+    variables = question.model.variables
+    names = tuple(
+        dict.fromkeys(
+            name
+            for term in question.terms
+            for name in missing_knowledge(term)
+            if len(term.copies[name]) > 1
+            and name not in question.model.outline.couplings
+            and not variables[name].hidden
+        )
+    )
+    if not names:
+        return
+    unordered = {name for name in names if variables[name].domain.labels and variables[name].domain.size > 2}
+    lines = [f"assume {quote_name(name)} has {'gumbel' if name in unordered else 'rank'} noise" for name in names]
+    keeps = "its rank, or its leaning to each label," if unordered else "its rank"
+    description = f"Assume that a case keeps {keeps} in {listed(names)} from one world to another."
+    yield Experiment("assume", description, names, line="\n".join(lines))

@@ -1,0 +1,163 @@
+"""Stated numeric mechanisms below unknown ones: average them out with the engines, and ask about their causes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from cfprob.findings import Deferred, Finding, Interval, resolve
+from cfprob.identifiability.formulas.outcomes import addends
+from cfprob.inference.engines import solve_term
+from cfprob.inference.knowledge import missing_knowledge, without_bystanders
+from cfprob.inference.linearity import split_terms
+from cfprob.inference.options import Options
+from cfprob.inference.questions import Question, WorldTerm, pinned, pose
+from cfprob.inference.replaying import upstream
+from cfprob.inference.worlds import Worlds
+from cfprob.language.trees import TRUE, Constant, EdgeLine, Expression, Lookup, Name, Term, names_in, substitute, walk
+from cfprob.model.domains import REALS
+from cfprob.model.images import grid_size
+from cfprob.model.observations import Observations
+from cfprob.model.scm import SCM
+
+__all__ = ["average_out"]
+
+MOST_SETTINGS = 1024
+# Bounds that rest on sampled means are widened by this many of their standard errors.
+STANDARD_ERRORS = 4
+
+
+def average_out(
+    question: Question, options: Options, find: Callable[[Question, Options], Finding | None]
+) -> Finding | None:
+    """`E(y)` is `E(g(causes))`, where `g` is the stated mean of `y`. `find` answers the question that is left."""
+    question = split_terms(question) or question
+    averager = _Averager(question.model, list(question.tables), options)
+    terms = [averager.term(source, term) for source, term in zip(question.sources, question.terms, strict=True)]
+    weights = addends(question.formula)
+    linear = all(part == TRUE or isinstance(part, Name) for part in weights)
+    if not averager.averaged or None in terms or (averager.error and not linear):
+        return None
+    query = substitute(question.formula, lambda name: terms[int(name.name)])
+    if (found := find(pose(averager.model, query, averager.tables), options)) is None:
+        return None
+    # What the tables or assumptions say of an averaged variable would say more about its causes.
+    heard = {name for table in question.tables for name in table.columns}
+    heard.update(names_in(*(assumption.claim for assumption in question.model.assumptions)))
+    error = averager.error * sum(abs(weight) for part, weight in weights.items() if part != TRUE)
+    sharp = found.identified or (found.sharp and heard.isdisjoint(averager.averaged) and not error)
+    return Finding(
+        found.bounds if found.identified else _widened(found.bounds, error, found.bounds),
+        found.identified,
+        f"{found.method}, after averaging out the stated mechanisms",
+        sharp,
+        confidence_interval=Deferred(_confidence, found, error),
+        steps=found.steps,
+        assumptions=found.assumptions,
+        warnings=found.warnings,
+    )
+
+
+def _widened(interval: Interval | None, error: float, default: Interval) -> Interval:
+    low, high = interval or default
+    return low - STANDARD_ERRORS * error, high + STANDARD_ERRORS * error
+
+
+def _confidence(found: Finding, error: float) -> Interval | None:
+    interval = resolve(found.confidence_interval)
+    return _widened(interval, error, found.bounds) if error else interval
+
+
+@dataclass
+class _Averager:
+    """`model` and `tables` gain a column for each mean whose causes are numeric."""
+
+    model: SCM
+    tables: list[Observations]
+    options: Options
+    averaged: frozenset[str] = frozenset()
+    error: float = 0.0
+
+    def term(self, source: Term, term: WorldTerm) -> Expression | None:
+        above = _above(term)
+        below = [node for key, node in term.nodes.items() if key not in above]
+        if all(node.domain.finite for node in below):
+            return source
+        self.averaged |= {node.variable.name for node in below}
+        reads = [*names_in(term.outcome), *(key for node in below for key in node.inputs.values())]
+        causes = [key for key in dict.fromkeys(reads) if key in above]
+        names = _names_of(self.model, source, term, causes)
+        domains = [term.nodes[key].domain for key in causes]
+        if not causes or names is None:
+            return None
+        if grid_size(domains) > MOST_SETTINGS:
+            return self._as_column(source, term, dict(zip(causes, names, strict=True)))
+        settings = tuple(product(*(domain.codes.tolist() for domain in domains)))
+        means = self._means(term, dict(zip(causes, np.transpose(settings), strict=True)))
+        if means is None:
+            return None
+        return Term("E", Lookup(tuple(names), settings, tuple(map(Constant, means.tolist()))), source.given)
+
+    def _means(self, term: WorldTerm, causes: dict[str, np.ndarray]) -> np.ndarray | None:
+        nodes = {node.key: node for node in upstream(term, [*names_in(term.outcome), *causes])}
+        cases = len(next(iter(causes.values())))
+        given = without_bystanders(WorldTerm(nodes, term.outcome, causes, (), cases), self.model)[0]
+        if missing_knowledge(given):
+            return None
+        estimate = solve_term(given, self.options)
+        if not (possible := ~np.isnan(estimate.mean)).any():
+            return None
+        self.error = max(self.error, float(estimate.error[possible].max()))
+        return np.where(possible, estimate.mean, estimate.mean[possible][0])
+
+    def _as_column(self, source: Term, term: WorldTerm, causes: dict[str, Name]) -> Expression | None:
+        variables = [name.name for name in causes.values()]
+        worlds = {name.settings for name in causes.values()} - {()}
+        world = next(iter(worlds), ())
+        placed = Worlds(self.model, _known(source))
+        if len(worlds) > 1 or any(placed.key_of(name.name, world) != key for key, name in causes.items()):
+            return None
+        column = f"mean {len(self.model.parents)} of the outcome"
+        for position, table in enumerate(self.tables):
+            if all(name in table.columns and not np.isnan(table.columns[name]).any() for name in variables):
+                means = self._means(term, {key: table.columns[name.name] for key, name in causes.items()})
+                if means is None:
+                    return None
+                self.tables[position] = replace(table, columns={**table.columns, column: means})
+        if not any(column in table.columns for table in self.tables):
+            return None
+        lines = (*self.model.statements, *(EdgeLine(name, column) for name in variables))
+        self.model = SCM(lines, self.model.mechanisms, {**self.model.observed_domains, column: REALS})
+        return Term("E", Name(column, world), source.given)
+
+
+def _above(term: WorldTerm) -> set[str]:
+    """The unknown mechanisms and the conditions, with all that they depend on or share noise with, constants apart."""
+    unknown = [node.key for nodes in term.copies.values() for node in nodes if node.variable.mechanism is None]
+    above, wider = set[str](), {*unknown, *names_in(*term.events())}
+    while above != wider:
+        above = {node.key for node in upstream(term, wider)}
+        wider = {node.key for key in above for node in term.copies[term.nodes[key].variable.name]}
+    return {
+        key
+        for key in above
+        if not (term.nodes[key].imposed_on and term.nodes[key].domain.low == term.nodes[key].domain.high)
+    }
+
+
+def _known(source: Term) -> dict[str, float]:
+    return {pin[0].name: pin[1] for event in source.given if (pin := pinned(event)) and not pin[0].settings}
+
+
+def _names_of(model: SCM, source: Term, term: WorldTerm, keys: list[str]) -> list[Name] | None:
+    """Each node as a variable in one of the term's worlds."""
+    worlds = Worlds(model, _known(source))
+    settings = dict.fromkeys([(), *(node.settings for node in walk(source) if isinstance(node, Name))])
+    names = []
+    for key in keys:
+        variable = term.nodes[key].imposed_on or term.nodes[key].variable.name
+        names += [Name(variable, world) for world in settings if worlds.key_of(variable, world) == key][:1]
+    return names if len(names) == len(keys) else None

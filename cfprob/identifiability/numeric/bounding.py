@@ -1,0 +1,213 @@
+"""Choosing among the methods for a numeric outcome."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cfprob.errors import ModelRefuted
+from cfprob.findings import Deferred, Finding, Interval, Step, resolve
+from cfprob.identifiability.estimation import evaluate_formula
+from cfprob.identifiability.formulas.derivation import named_variables, set_variables
+from cfprob.identifiability.formulas.obstacles import listed
+from cfprob.identifiability.numeric.averaging import average_out
+from cfprob.identifiability.numeric.binning import bound_by_bins
+from cfprob.identifiability.numeric.coarsening import numeric_variables, usable_tables, without_numbers
+from cfprob.identifiability.numeric.means import bound_means
+from cfprob.identifiability.numeric.pairs import bound_pair, pairing_of
+from cfprob.identifiability.numeric.shapes import direction, is_event
+from cfprob.identifiability.numeric.single_case import bound_single_case
+from cfprob.identifiability.programs import find_bounds
+from cfprob.inference.estimates import CENTRAL_80
+from cfprob.inference.linearity import merged_terms, split_terms
+from cfprob.inference.options import Options
+from cfprob.inference.questions import Question, pose
+from cfprob.language.evaluation import evaluate
+from cfprob.language.intervals import interval_of
+from cfprob.language.trees import Constant, Expression, Operation, names_in
+
+__all__ = ["bound_numeric", "outcome_interval"]
+
+# The programs for finite models are the better choice up to about this many values.
+MOST_LEVELS_AS_FINITE = 12
+# A quantile is searched for among this many thresholds, and rounded outwards.
+THRESHOLDS_OF_ONE_WORLD = 255
+THRESHOLDS_OF_TWO_WORLDS = 2**14
+ROUNDING = 1e-9
+SOLVER_ROUNDING = 1e-6
+
+
+def bound_numeric(question: Question, options: Options) -> Finding | None:
+    """Bounds for a query that depends on numeric variables; `None` where no method here applies."""
+    averaged = average_out(question, options, _find)
+    if averaged and averaged.sharp:
+        return averaged
+    outcome = _numeric_outcome(question)
+    found = _bound(question, outcome, options) if outcome else None
+    found = _intersection(averaged, found or _by_finite_part(question, options))
+    if found is None or not question.one_outcome or found.interval80 is not None:
+        return found
+    if is_event(question.sources[0].outcome):
+        low, high = found.bounds
+        values = frozenset([0.0] * (low < 1 - ROUNDING) + [1.0] * (high > ROUNDING))
+        return replace(found, values=values, interval80=(float(low > CENTRAL_80[1]), float(high > CENTRAL_80[0])))
+    return replace(found, interval80=Deferred(outcome_interval, question, options))
+
+
+def _find(question: Question, options: Options) -> Finding | None:
+    found = evaluate_formula(question, options)
+    if found and found.identified:
+        return found
+    outcome = _numeric_outcome(question)
+    return find_bounds(question, options) or (
+        _bound(question, outcome, options) if outcome else _by_finite_part(question, options)
+    )
+
+
+def _numeric_outcome(question: Question) -> str | None:
+    variables = question.model.variables
+    numeric = {
+        name
+        for term in question.terms
+        for name in named_variables(term)
+        if not (domain := variables[name].domain).finite or (domain.size > MOST_LEVELS_AS_FINITE and not domain.labels)
+    }
+    forced = {name for term in question.terms for name in set_variables(term)}
+    read = {term.nodes[key].variable.name for term in question.terms for key in names_in(term.outcome)}
+    # Evidence on a numeric cause needs no bounding where the outcome's law is stated, or only one case is asked about.
+    candidates = (numeric & read or numeric) - forced
+    return candidates.pop() if len(candidates) == 1 else None
+
+
+def _can_coarsen(question: Question, outcome: str) -> bool:
+    named = {name for term in question.terms for name in named_variables(term)}
+    recorded = any(outcome in table.columns for table in question.tables)
+    return recorded and numeric_variables(question.model).isdisjoint(named - {outcome})
+
+
+def _by_finite_part(question: Question, options: Options) -> Finding | None:
+    """For a query on finite variables, outer bounds that take every numeric cause as hidden."""
+    numbers = numeric_variables(question.model)
+    named = {name for term in question.terms for name in named_variables(term)}
+    known = {name for table in question.tables for name in table.columns} | question.model.outline.definitions.keys()
+    dropped = sorted(numbers & known & {name for term in question.terms for name in term.copies})
+    if not dropped or not numbers.isdisjoint(named):
+        return None
+    tables = [
+        replace(table, columns={name: codes for name, codes in table.columns.items() if name not in numbers})
+        for table in usable_tables(question.tables, numbers)
+        if not numbers.issuperset(table.columns)
+    ]
+    found = find_bounds(pose(without_numbers(question.model), question.query, tables), options)
+    if found is None or found.identified:
+        return found and replace(found, witnesses=None)
+    warning = f"the bounds do not use what is known of {listed(dropped)}; cut a numeric cause into groups to use it"
+    return replace(found, sharp=False, attained=None, witnesses=None, warnings=(*found.warnings, warning))
+
+
+def _bound(question: Question, outcome: str, options: Options) -> Finding | None:
+    coarse = _can_coarsen(question, outcome)
+    if coarse and (found := bound_means(split_terms(question) or question, outcome, options)):
+        return found
+    if (single := question if question.sources == (question.query,) else merged_terms(question)) is None:
+        return _term_by_term(question, outcome, options)
+    best = None
+    for method in (bound_single_case, bound_pair, *([bound_by_bins] if coarse else [])):
+        best = _intersection(best, method(single, outcome, options))
+        if best and best.sharp:
+            return best
+    return _intersection(best, _term_by_term(question, outcome, options)) if len(question.terms) > 1 else best
+
+
+def _intersection(old: Finding | None, new: Finding | None) -> Finding | None:
+    if old is None or new is None:
+        return new or old
+    if _are_apart(old.bounds, new.bounds):
+        intervals = [resolve(found.confidence_interval) or found.bounds for found in (old, new)]
+        if _are_apart(*intervals):
+            shown = " and in ".join("[{:.4g}, {:.4g}]".format(*interval) for interval in intervals)
+            raise ModelRefuted(f"the tables and the assumptions disagree: they put the query both in {shown}")
+        return min(old, new, key=lambda found: found.bounds[0] - found.bounds[1])
+    narrower = min(new, old, key=lambda found: found.bounds[1] - found.bounds[0])
+    bounds = max(old.bounds[0], new.bounds[0]), min(old.bounds[1], new.bounds[1])
+    return new if new.sharp else replace(narrower, bounds=(min(bounds), max(bounds)))
+
+
+def _are_apart(one: Interval, other: Interval) -> bool:
+    low, high = max(one[0], other[0]), min(one[1], other[1])
+    return low - high > SOLVER_ROUNDING * max(1.0, abs(low))
+
+
+def _term_by_term(question: Question, outcome: str, options: Options) -> Finding | None:
+    """Outer bounds by interval arithmetic, with the confidence level shared out among the terms."""
+    shared = replace(options, level=1 - (1 - options.level) / len(question.sources))
+    findings = []
+    for alone in map(question.with_query, question.sources):
+        found = evaluate_formula(alone, shared)
+        if not (found and found.identified) and (found := _bound(alone, outcome, shared)) is None:
+            return None
+        findings.append(found)
+    bounds = interval_of(question.formula, lambda name: findings[int(name.name)].bounds)
+    identified = all(found.identified for found in findings) and math.isfinite(bounds[1] - bounds[0])
+    lines = tuple("Term {}: [{:.6g}, {:.6g}]".format(number, *found.bounds) for number, found in enumerate(findings, 1))
+    return Finding(
+        bounds,
+        identified,
+        "; ".join(dict.fromkeys(found.method for found in findings)),
+        sharp=identified,
+        confidence_interval=Deferred(_combined_interval, question.formula, findings),
+        steps=(Step("predict", lines),),
+        warnings=tuple(dict.fromkeys(warning for found in findings for warning in found.warnings)),
+    )
+
+
+def _combined_interval(formula: Expression, findings: list[Finding]) -> Interval | None:
+    intervals = [resolve(found.confidence_interval) for found in findings]
+    limits = [interval or found.bounds for interval, found in zip(intervals, findings, strict=True)]
+    return interval_of(formula, lambda name: limits[int(name.name)]) if any(intervals) else None
+
+
+def outcome_interval(question: Question, options: Options) -> Interval | None:
+    """For `E` of one outcome: from the lowest that its 10% quantile can be to the highest that its 90% can be."""
+    if (outcome := _numeric_outcome(question)) is None:
+        return None
+    term, source = question.terms[0], question.sources[0]
+    thresholds: Sequence[float] | np.ndarray
+    if (pairing := pairing_of(question, outcome, options)) and direction(term.outcome, pairing.keys[0]) is not None:
+        corners = pairing.corners(term.outcome)
+        thresholds = np.linspace(corners.min(), corners.max(), THRESHOLDS_OF_TWO_WORLDS)
+
+        def chance_at_most(threshold: float) -> Interval | None:
+            return pairing.bounds(Operation("<=", (term.outcome, Constant(threshold))))
+
+    elif len(keys := names_in(term.outcome)) == 1 and _can_coarsen(question, outcome):
+        seen = np.concatenate([[], *(table.columns.get(outcome, []) for table in question.tables)])
+        values = np.unique(evaluate(term.outcome, {keys[0]: seen[~np.isnan(seen)]}))
+        places = np.unique(np.linspace(0, len(values) - 1, THRESHOLDS_OF_ONE_WORLD).astype(int))
+        thresholds = [math.nextafter(values[0], -math.inf), *values[places]] if len(values) else []
+
+        def chance_at_most(threshold: float) -> Interval | None:
+            event = replace(source, kind="P", outcome=Operation("<=", (source.outcome, Constant(threshold))))
+            found = bound_means(question.with_query(event), outcome, options)
+            return found and found.bounds
+
+    else:
+        return question.range
+    return _widest_quantiles(thresholds, chance_at_most, question.range)
+
+
+def _widest_quantiles(
+    thresholds: Sequence[float] | np.ndarray, chance_at_most: Callable[[float], Interval | None], limits: Interval
+) -> Interval:
+    def first_to_reach(share: float, end: int) -> int:
+        return bisect_left(thresholds, share - ROUNDING, key=lambda t: (chance_at_most(float(t)) or (0.0, 1.0))[end])  # type: ignore[arg-type]
+
+    low, high = first_to_reach(CENTRAL_80[0], 1), first_to_reach(CENTRAL_80[1], 0)
+    return (
+        max(float(thresholds[low - 1]), limits[0]) if low else limits[0],
+        min(float(thresholds[high]), limits[1]) if high < len(thresholds) else limits[1],
+    )

@@ -1,0 +1,81 @@
+"""What two laws allow for a function of one draw from each: Makarov's bounds, and Fréchet and Hoeffding's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cfprob.findings import Interval
+from cfprob.identifiability.numeric.shapes import direction, interaction, is_event
+from cfprob.language.evaluation import evaluate
+from cfprob.language.trees import Expression
+
+__all__ = ["Atoms", "coupled_mean", "coupling_bounds", "matched"]
+
+# Shares that differ by less than this are one share, added up in two orders.
+ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Atoms:
+    """A law: increasing `values` with `masses` that sum to 1. `cases` is its sample's effective size, or infinite."""
+
+    values: np.ndarray
+    masses: np.ndarray
+    cases: float = np.inf
+
+    def at_ranks(self, ranks: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(np.cumsum(self.masses), ranks - ROUNDING)
+        return self.values[np.minimum(places, len(self.values) - 1)]
+
+    def ordered(self, sign: int) -> Atoms:
+        return Atoms(self.values[::sign], self.masses[::sign], self.cases)
+
+    @property
+    def mean(self) -> float:
+        return float(self.values @ self.masses)
+
+    @property
+    def deviation(self) -> float:
+        return float(np.sqrt((self.values - self.mean) ** 2 @ self.masses))
+
+
+def matched(first: Atoms, second: Atoms) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs of values with the same rank, and the mass of each pair."""
+    edges = np.union1d(np.cumsum(first.masses), np.cumsum(second.masses))
+    masses = np.diff(edges, prepend=0.0)
+    middles = (edges - masses / 2)[masses > ROUNDING]
+    return first.at_ranks(middles), second.at_ranks(middles), masses[masses > ROUNDING]
+
+
+def coupled_mean(function: Expression, keys: tuple[str, str], first: Atoms, second: Atoms) -> float:
+    *values, masses = matched(first, second)
+    return float((evaluate(function, dict(zip(keys, values, strict=True))) * masses).sum())
+
+
+def coupling_bounds(function: Expression, keys: tuple[str, str], first: Atoms, second: Atoms) -> Interval | None:
+    """The least and greatest mean over all couplings, for a monotone event or a super- or submodular function."""
+    if is_event(function):
+        one, other = (direction(function, key) for key in keys)
+        if one is None or other is None:
+            return None
+        first, second = first.ordered(one or 1), second.ordered(-(other or 1))
+        holds = _mass_where_true(function, keys, first, second)
+        # The event is sure for the draws from `first` at or above each value, and those from `second` that it beats.
+        at_most = np.cumsum(first.masses)
+        return max(0.0, float((holds - at_most + first.masses).max())), min(1.0, float((1 + holds - at_most).min()))
+    if interaction(function, *keys) is None:
+        return None
+    together, opposed = (coupled_mean(function, keys, first, second.ordered(sign)) for sign in (1, -1))
+    return min(together, opposed), max(together, opposed)
+
+
+def _mass_where_true(event: Expression, keys: tuple[str, str], first: Atoms, second: Atoms) -> np.ndarray:
+    """For each value of `first`, the mass of the leading values of `second` for which the event holds."""
+    low, high = np.zeros(len(first.values), dtype=int), np.full(len(first.values), len(second.values))
+    while (searching := low < high).any():
+        middle = np.minimum((low + high) // 2, len(second.values) - 1)
+        holds = evaluate(event, {keys[0]: first.values, keys[1]: second.values[middle]}) == 1
+        low, high = np.where(searching & holds, middle + 1, low), np.where(searching & ~holds, middle, high)
+    return np.concatenate([[0.0], np.cumsum(second.masses)])[low]

@@ -1,0 +1,115 @@
+"""One case whose numeric outcome was seen: what it would have been in another world."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cfprob.findings import Deferred, Finding, Interval, Step
+from cfprob.identifiability.numeric.coarsening import orders
+from cfprob.identifiability.numeric.pairs import bootstrap, carried
+from cfprob.identifiability.numeric.shapes import direction, is_event, range_on
+from cfprob.identifiability.numeric.strata import Strata, strata_from_tables
+from cfprob.inference.options import Options
+from cfprob.inference.questions import Question, WorldTerm, pinned
+from cfprob.inference.worlds import Worlds
+from cfprob.language.trees import Expression, names_in
+from cfprob.model.graphs import reachable
+
+__all__ = ["bound_single_case"]
+
+
+def bound_single_case(question: Question, outcome: str, options: Options) -> Finding | None:
+    """One value has no weight in a continuous law, so the laws leave it free. Only orders and couplings hold it."""
+    term, variable = question.terms[0], question.model.variables[outcome]
+    copies = {node.key: node for node in term.copies.get(outcome, ())}
+    seen = {key: float(term.evidence[key][0]) for key in copies if key in term.evidence}
+    unseen = [key for key in names_in(term.outcome) if key not in seen]
+    if len(seen) != 1 or len(unseen) != 1 or unseen[0] not in copies:
+        return None
+    ((anchor, value),), (other,) = seen.items(), unseen
+    if variable.coupling and variable.mechanism is None and question.tables:
+        unpinned = replace(term, evidence={key: codes for key, codes in term.evidence.items() if key != anchor})
+        strata = strata_from_tables(question, unpinned, (anchor, other))
+        if strata and strata.complete:
+            return _by_coupling(strata, _Carrier(term.outcome, anchor, other, value, variable.coupling), options)
+    domain = copies[other].domain
+    lower, higher = _ordered_with(question, anchor, outcome)
+    reach = value if other in higher else domain.low, value if other in lower else domain.high
+    bounds = range_on(term.outcome, {anchor: (value, value), other: reach})
+    atom = any((table.columns[outcome] == value).sum() > 1 for table in question.tables if outcome in table.columns)
+    free = not (atom or domain.discrete or variable.coupling) and _causes_differ(term, anchor, other)
+    free &= sum(outcome in names_in(a.claim) for a in question.model.assumptions) == len(
+        list(orders(question.model, outcome))
+    )
+    steps = (
+        Step("abduce", (f"{anchor}={value:g} says nothing of another world, beyond what is assumed for every case.",)),
+        Step("predict", ("{} lies in [{:g}, {:g}].".format(other, *reach),)),
+        Step("check", ("On that range the term runs from {:g} to {:g}.".format(*bounds),)),
+    )
+    settled = bounds[0] == bounds[1]
+    monotone = is_event(term.outcome) or direction(term.outcome, other) is not None
+    sharp = settled or (free and monotone)
+    return Finding(
+        bounds, settled, "range of one case", sharp, interval80=bounds if question.one_outcome else None, steps=steps
+    )
+
+
+def _causes_differ(term: WorldTerm, anchor: str, other: str) -> bool:
+    """Whether some cause surely has two values, so that the case cannot simply keep its own."""
+
+    def constant(key: str) -> float | None:
+        domain = term.nodes[key].domain
+        return (
+            float(term.evidence[key][0]) if key in term.evidence else domain.low if domain.low == domain.high else None
+        )
+
+    pairs = zip(term.nodes[anchor].inputs.values(), term.nodes[other].inputs.values(), strict=True)
+    return any(len({constant(one), constant(two)} - {None}) == 2 for one, two in pairs)
+
+
+def _ordered_with(question: Question, anchor: str, outcome: str) -> tuple[set[str], set[str]]:
+    """The nodes that the `assume` lines put at or below the anchor, and at or above it."""
+    pins = [pin for event in question.sources[0].given if (pin := pinned(event)) and not pin[0].settings]
+    worlds = Worlds(question.model, {name.name: code for name, code in pins})
+    pairs = [tuple(worlds.key_of(n.name, n.settings) for n in pair) for pair in orders(question.model, outcome)]
+    keys = {anchor, *(key for pair in pairs for key in pair)}
+    below = {key: [low for low, high in pairs if high == key] for key in keys}
+    above = {key: [high for low, high in pairs if low == key] for key in keys}
+    return reachable([anchor], below), reachable([anchor], above)
+
+
+@dataclass(frozen=True)
+class _Carrier:
+    function: Expression
+    anchor: str
+    other: str
+    value: float
+    coupling: str
+
+    def __call__(self, strata: Strata) -> Interval:
+        """The evidence may not say which stratum the case is in, so any could be its own."""
+        moved = [float(carried(np.array(self.value), p.first, p.second, self.coupling)) for p in strata.parts]
+        return range_on(self.function, {self.anchor: (self.value, self.value), self.other: (min(moved), max(moved))})
+
+
+def _by_coupling(strata: Strata, carrier: _Carrier, options: Options) -> Finding | None:
+    source = strata.parts[0].first
+    if carrier.coupling == "rank" and not all(
+        p.first.values[0] <= carrier.value <= p.first.values[-1] for p in strata.parts
+    ):
+        return None  # The tables do not show the rank of a value beyond all that they hold.
+    bounds, single = carrier(strata), len(strata.parts) == 1
+    steps = (
+        Step(
+            "abduce", (f"The case keeps the {carrier.coupling} noise that gave it {carrier.anchor}={carrier.value:g}.",)
+        ),
+        Step(
+            "predict", ("In the law of {} that noise gives the term {:.6g} to {:.6g}.".format(carrier.other, *bounds),)
+        ),
+        Step("check", (f"Both laws come from cases with the same other causes, in {len(strata.parts)} strata.",)),
+    )
+    interval = Deferred(bootstrap, strata, carrier, options) if np.isfinite(source.cases) else None
+    method = f"{carrier.coupling} coupling"
+    return Finding(bounds, single, method, single, confidence_interval=interval, interval80=bounds, steps=steps)
