@@ -99,7 +99,9 @@ def test_a_revealed_value_gives_the_interventional_twin():
 
 
 def test_a_range_can_be_stated_in_the_text():
-    assert read_program(CODE + "The hidden r is an integer from 1 to 4. f(2) = 4. What is f(3)?").solve().values == {0}
+    assert read_program(CODE + "We were not shown r, but r is from 1 to 4. f(2) = 4. What is f(3)?").solve().values == {
+        0
+    }
 
 
 def test_a_missing_range_is_named_and_never_invented():
@@ -240,6 +242,7 @@ def test_source_may_use_math_print_and_helpers(capfd):
         (CODE + "f(2) = 4. What is f(3)?", {"r": range(10**30)}, TooLarge, "combinations"),
         (CODE + "f(2) = 4. Also r exceeds 3. What is f(3)?", {"r": range(9)}, QueryError, "Also r exceeds 3"),
         (CODE + "With x = 2 it never returned 4. What is f(3)?", {"r": range(9)}, QueryError, "never returned"),
+        (CODE + "r is not between 1 and 4. What is f(3)?", {}, QueryError, "give the range"),
         (CODE + "f(2) = 4. What if x = 3 * r?", {"r": range(9)}, QueryError, "does not simply say"),
         (CODE + "f(2) = 4. What is f(3)? What is f(4)?", {"r": range(9)}, QueryError, "second question"),
         ("def f(x, r):\n    return x +\nWhat is f(3)?", {"r": [1]}, ModelError, "not valid Python, at line 2"),

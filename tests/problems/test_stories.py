@@ -95,7 +95,9 @@ STORIES = [
 
 @pytest.mark.parametrize(("text", "expected"), STORIES)
 def test_story_gets_the_answer_that_follows_from_it(text, expected):
-    assert read_story(text).solve().values == expected
+    problem = read_story(text)
+    assert problem.solve().values == expected
+    assert cfprob.SCM.parse(str(problem.model)).statements == problem.model.statements
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,8 @@ class _Reader:
     def _note_range(self, found: re.Match[str], sentence: str) -> str:
         if re.search(r"\bchang", sentence[: found.end()]):  # 'changed x from 3 to 5'
             return found.group()
-        if re.search(r"exclusive|strictly|\b(?:real|float|continuous|not)\b", sentence):
+        denied = re.search(r"\b(?:not|never) (?:an? |integer |whole |number )*(?:between|from|in) ", found.group())
+        if denied or re.search(r"exclusive|strictly|\b(?:real|float|continuous)\b", sentence):
             raise _unreadable(sentence, "give the range as whole numbers with both ends included, or in `hidden`")
         low = found["low"] or found["start"] or found["first"]
         for name in self._name.findall(found["names"]):

@@ -10,10 +10,12 @@ from itertools import pairwise
 from typing import TypeVar
 
 from cfprob.errors import ModelError, QueryError
-from cfprob.language.printing import quote_name
+from cfprob.language import trees
+from cfprob.language.printing import expression_text
+from cfprob.language.trees import Constant, Expression, Name, Operation, Term
 from cfprob.model.scm import SCM
 from cfprob.problems.problem import Problem
-from cfprob.problems.stories.equations import Clause, Influence, equation, joined, negated, state_clause
+from cfprob.problems.stories.equations import Influence, equation, joined, negated, state_expression, yes_or_no
 from cfprob.problems.stories.events import Events, State
 from cfprob.problems.stories.logic import Formula, phrases_in
 from cfprob.problems.stories.phrases import Phrase
@@ -27,6 +29,8 @@ Edge = tuple[str, str]
 COMPLETE = "the story is complete: an event with a rule has no other causes, and events without one are independent"
 # Enough rounds of comparing neighbours to tell apart the small graphs that stories restate.
 SHAPE_ROUNDS = 3
+# So that the complement of 0.7 is written 0.3, and not 0.30000000000000004.
+DECIMALS = 15
 
 
 class CyclicStory(ModelError):
@@ -38,7 +42,7 @@ def assemble(statements: Sequence[tuple[Sentence, Statement]]) -> Problem:
     lines = story.model_lines()
     query = story.query()
     return Problem(
-        SCM.parse("\n".join(lines)),
+        SCM(lines),
         query,
         (COMPLETE, *story.assumptions, *story.events.readings),
         tuple(story.events.warnings),
@@ -53,10 +57,10 @@ def _reading(sentence: Sentence) -> Iterator[None]:
         raise sentence.unreadable(reason) from None
 
 
-def _clause(formula: Formula, leaf: Callable[[Phrase], Clause]) -> Clause:
+def _expression(formula: Formula, leaf: Callable[[Phrase], Expression]) -> Expression:
     if isinstance(formula, Phrase):
         return leaf(formula)
-    parts = [_clause(part, leaf) for part in formula.parts]
+    parts = [_expression(part, leaf) for part in formula.parts]
     return negated(parts[0]) if formula.operator == "not" else joined(formula.operator, parts)
 
 
@@ -71,7 +75,7 @@ class _Story:
     def _all(self, kind: type[Kind]) -> list[tuple[Sentence, Kind]]:
         return [(sentence, statement) for sentence, statement in self._statements if isinstance(statement, kind)]
 
-    def model_lines(self) -> list[str]:
+    def model_lines(self) -> list[trees.Statement]:
         influences = self._influences()
         self._add_arrows(set(influences))
         priors = self._priors()
@@ -85,25 +89,27 @@ class _Story:
             sorted(self.events.names, key=lambda name: name in self._parents),
             (name for name in influences if name not in causes),
         )
-        lines = []
+        lines: list[trees.Statement] = []
         for name in self._in_causal_order():
             if name in influences:
                 own_lines, assumptions = equation(name, influences[name])
                 lines += own_lines
                 self.assumptions += assumptions
             elif name in priors and name not in self._parents:
-                lines.append(f"{quote_name(name)} ~ Bernoulli({priors[name]:.15g})")
+                lines.append(trees.LawLine(name, Operation("Bernoulli", (Constant(priors[name]),))))
             else:
-                lines.append(f"{quote_name(name)} in {{0, 1}}")
-                lines += [f"{quote_name(parent)} -> {quote_name(name)}" for parent in self._parents.get(name, ())]
-        caused = [name for name in priors if name in self._parents]  # Their probabilities constrain their causes.
-        return lines + [f"assume P({quote_name(name)}=1) = {priors[name]:.15g}" for name in caused]
+                lines += [yes_or_no(name), *(trees.EdgeLine(parent, name) for parent in self._parents.get(name, ()))]
+        for name, probability in priors.items():
+            if name in self._parents:  # Its probability constrains its causes.
+                chance = Term("P", _event(State(name, True)))
+                lines.append(trees.AssumeLine(Operation("=", (chance, Constant(probability)))))
+        return lines
 
     def _influences(self) -> dict[str, list[Influence]]:
         influences = defaultdict(list)
         for sentence, rule in self._all(Rule):
             with _reading(sentence):
-                cause = _clause(rule.cause, lambda phrase: state_clause(self.events.define(phrase)))
+                cause = _expression(rule.cause, lambda phrase: state_expression(self.events.define(phrase)))
                 effect = self.events.define(rule.effect)
             self._parents[effect.name].update((self.events.define(p).name, None) for p in phrases_in(rule.cause))
             influences[effect.name].append(Influence(cause, rule.role, effect.occurs, rule.effect.denied))
@@ -147,8 +153,8 @@ class _Story:
         for sentence, prior in self._all(Prior):
             with _reading(sentence):
                 state = self.events.resolve(prior.event)
-                probability = prior.probability if state.occurs else 1 - prior.probability
-                if f"{priors.setdefault(state.name, probability):.12f}" != f"{probability:.12f}":
+                probability = prior.probability if state.occurs else round(1 - prior.probability, DECIMALS)
+                if round(priors.setdefault(state.name, probability) - probability, DECIMALS):
                     raise Unreadable(f"'{state.name}' already has the probability {priors[state.name]:g}")
         return priors
 
@@ -160,7 +166,7 @@ class _Story:
             raise CyclicStory(f"the story is cyclic, so it defines no outcome: {circle}") from None
 
     def query(self) -> str:
-        evidence = list(dict.fromkeys(self._evidence()))
+        evidence = tuple(dict.fromkeys(self._evidence()))
         outcomes = self._all(Outcome)
         if not outcomes:
             raise QueryError("the story asks no question; end it with one such as 'Would Y occur if not X?'")
@@ -169,47 +175,49 @@ class _Story:
         world = self._world(self._all(Setting))
         sentence, outcome = outcomes[0]
         with _reading(sentence):
-            event = _clause(outcome.event, lambda phrase: _event(self.events.resolve(phrase), world)).text
-        event = event.removesuffix("=1") if isinstance(outcome.event, Phrase) else event
-        return f"E({event} | {', '.join(evidence)})" if evidence else f"E({event})"
+            event = _expression(outcome.event, lambda phrase: _event(self.events.resolve(phrase), world))
+        match event:
+            case Operation("=", (variable, Constant(1))):
+                event = variable
+        return expression_text(Term("E", event, evidence))
 
-    def _evidence(self) -> Iterator[str]:
+    def _evidence(self) -> Iterator[Expression]:
         for sentence, observation in self._all(Observation):
             fact = observation.fact
             for part in fact.parts if not isinstance(fact, Phrase) and fact.operator == "and" else [fact]:
                 try:
-                    yield _clause(part, lambda phrase: _event(self.events.resolve(phrase), "")).text
+                    yield _expression(part, lambda phrase: _event(self.events.resolve(phrase)))
                 except Unreadable as reason:
                     raise sentence.unreadable(
                         f"{_NO_KNOWN_FORM}, and {reason}" if observation.bare else reason
                     ) from None
 
-    def _world(self, settings: Iterable[tuple[Sentence, Setting]]) -> str:
-        values: dict[str, str] = {}
+    def _world(self, settings: Iterable[tuple[Sentence, Setting]]) -> tuple[trees.Setting, ...]:
+        values: dict[str, Expression] = {}
         for sentence, setting in settings:
             with _reading(sentence):
                 for name, value in self._values(sentence, setting):
                     if values.setdefault(name, value) != value:
                         raise Unreadable(f"'{name}' is supposed both ways; state a fact with 'We observed'")
-        return f"[{', '.join(f'{quote_name(name)}={value}' for name, value in values.items())}]" if values else ""
+        return tuple(trees.Setting(name, value) for name, value in values.items())
 
-    def _values(self, sentence: Sentence, setting: Setting) -> list[tuple[str, str]]:
+    def _values(self, sentence: Sentence, setting: Setting) -> list[tuple[str, Expression]]:
         if setting.instead_of:
             states = self.events.resolve_contrast(setting.event, setting.instead_of)
-            return [(state.name, str(int(state.occurs))) for state in states]
+            return [(state.name, Constant(int(state.occurs))) for state in states]
         state = self.events.resolve(setting.event)
         if setting.as_under is None:
-            return [(state.name, str(int(state.occurs)))]
+            return [(state.name, Constant(int(state.occurs)))]
         if setting.event.denied:
             raise Unreadable("an event that keeps its value from another world takes no 'not'")
-        return [(state.name, quote_name(state.name) + self._world((sentence, inner) for inner in setting.as_under))]
+        return [(state.name, Name(state.name, self._world((sentence, inner) for inner in setting.as_under)))]
 
 
 _NO_KNOWN_FORM = "it is not a rule such as 'A causes B', a probability, or a question"
 
 
-def _event(state: State, world: str) -> Clause:
-    return Clause(f"{quote_name(state.name)}{world}={int(state.occurs)}", "=")
+def _event(state: State, world: tuple[trees.Setting, ...] = ()) -> Expression:
+    return Operation("=", (Name(state.name, world), Constant(int(state.occurs))))
 
 
 def _shape(edges: set[Edge]) -> Counter[int]:

@@ -5,55 +5,44 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from cfprob.language.printing import quote_name
+from cfprob.language.trees import EquationLine, Expression, Name, Operation, SetLine, Statement
 from cfprob.problems.stories.events import State
 from cfprob.problems.stories.statements import Role
 
-__all__ = ["Clause", "Influence", "equation", "joined", "negated", "state_clause"]
-
-
-@dataclass(frozen=True)
-class Clause:
-    """An expression in the model language, with its outermost operator."""
-
-    text: str
-    operator: str = ""
-    opposite: str | None = None
-
-    @property
-    def bracketed(self) -> str:
-        return f"({self.text})" if self.operator in ("and", "or") else self.text
+__all__ = ["Influence", "equation", "joined", "negated", "state_expression", "yes_or_no"]
 
 
 @dataclass(frozen=True)
 class Influence:
     """One rule, seen from its effect. `occurs` is the state that it names, and `denied` whether it says 'not'."""
 
-    cause: Clause
+    cause: Expression
     role: Role
     occurs: bool
     denied: bool
 
 
-def state_clause(state: State) -> Clause:
-    clause = Clause(quote_name(state.name))
-    return clause if state.occurs else negated(clause)
+def yes_or_no(name: str) -> SetLine:
+    return SetLine(name, (0, 1))
 
 
-def negated(clause: Clause) -> Clause:
-    if clause.opposite is not None:
-        return Clause(clause.opposite)
-    return Clause(f"not {clause.bracketed}", "not", None if clause.operator else clause.text)
+def state_expression(state: State) -> Expression:
+    return Name(state.name) if state.occurs else negated(Name(state.name))
 
 
-def joined(operator: str, clauses: Iterable[Clause]) -> Clause:
-    parts = list(dict.fromkeys(clauses))
-    if len(parts) == 1:
-        return parts[0]
-    return Clause(f" {operator} ".join(p.text if p.operator == operator else p.bracketed for p in parts), operator)
+def negated(expression: Expression) -> Expression:
+    if isinstance(expression, Operation) and expression.operator == "not":
+        return expression.operands[0]
+    return Operation("not", (expression,))
 
 
-def equation(name: str, influences: Sequence[Influence]) -> tuple[list[str], list[str]]:
+def joined(operator: str, expressions: Iterable[Expression]) -> Expression:
+    nested = (e.operands if isinstance(e, Operation) and e.operator == operator else (e,) for e in expressions)
+    parts = tuple(dict.fromkeys(part for group in nested for part in group))
+    return parts[0] if len(parts) == 1 else Operation(operator, parts)
+
+
+def equation(name: str, influences: Sequence[Influence]) -> tuple[list[Statement], list[str]]:
     """The model's lines for one event, and what they assume.
 
     The event occurs when one of its causes does, all that it needs is there, and nothing prevents it. What the rules
@@ -61,13 +50,14 @@ def equation(name: str, influences: Sequence[Influence]) -> tuple[list[str], lis
     """
     causing = [rule for rule in influences if rule.role == "causes"] or influences
     lead = next((rule for rule in causing if not rule.denied), causing[0])
-    lines, assumptions = [], []
+    lines: list[Statement] = []
+    assumptions = []
 
-    def unknown(description: str) -> Clause:
-        lines.append(f"{quote_name(description)} in {{0, 1}}")
-        return Clause(quote_name(description))
+    def unknown(description: str) -> Expression:
+        lines.append(yes_or_no(description))
+        return Name(description)
 
-    def having(role: Role, same_state: bool) -> list[Clause]:
+    def having(role: Role, same_state: bool) -> list[Expression]:
         return [rule.cause for rule in influences if rule.role == role and (rule.occurs == lead.occurs) == same_state]
 
     causes = having("causes", True) + having("prevents", False) + list(map(negated, having("is needed for", False)))
@@ -85,4 +75,4 @@ def equation(name: str, influences: Sequence[Influence]) -> tuple[list[str], lis
     elif not causes:
         assumptions.append(f"{State(name, lead.occurs)} holds whenever nothing prevents it")
     whole = joined("and", [joined("or", causes), *conditions] if causes else conditions)
-    return [*lines, f"{quote_name(name)} = {(whole if lead.occurs else negated(whole)).text}"], assumptions
+    return [*lines, EquationLine(name, whole if lead.occurs else negated(whole))], assumptions
