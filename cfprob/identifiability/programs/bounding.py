@@ -12,7 +12,7 @@ from cfprob.identifiability.programs.expansion import NotFinite
 from cfprob.identifiability.programs.linear import End, Infeasible
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.outcomes import possible_values, widest_interval80
-from cfprob.identifiability.programs.polynomials import combine, substitute
+from cfprob.identifiability.programs.polynomials import combine
 from cfprob.identifiability.programs.program import Budget
 from cfprob.identifiability.programs.search import Search, compile_question, open_search
 from cfprob.identifiability.programs.solving import NEGLIGIBLE
@@ -25,7 +25,7 @@ __all__ = ["find_bounds"]
 
 # As shares of the query's range: a bound this near a real model's value is sharp, and bounds this near each other meet.
 SHARP_GAP = 5e-5
-MEETING = {"linear": 1e-10, "polynomial": 5e-7}
+MEETING = {"linear": 1e-10, "polynomial": 3e-6}
 LUCKY = "the bounds meet only because of the counts in this sample; other counts would leave a gap"
 MAY_BE_ZERO = "the condition may have probability zero; the bounds range over the models in which it can happen"
 CONDITION_WORK_SHARE = 0.02
@@ -62,9 +62,10 @@ def _reads_a_number(question: Question) -> bool:
 
 def _finding(question: Question, options: Options, search: Search, ends: tuple[End, End]) -> Finding:
     (lower, upper), solver = ends, search.solver
+    linear = not any("SCIP" in name for name in solver.methods)
     method, width = " and ".join(solver.methods) or "linear program in HiGHS", question.range[1] - question.range[0]
     unit = width if math.isfinite(width) else max([1.0, *(abs(e.bound) for e in ends if math.isfinite(e.bound))])
-    meeting = unit * MEETING["polynomial" if "SCIP" in method else "linear"]
+    meeting = unit * MEETING["linear" if linear else "polynomial"]
     bounds = _snapped((min(lower.bound, upper.bound), max(lower.bound, upper.bound)), question.range, meeting)
     sampled, meet = any(row.sampled for row in search.main.constraints), bounds[1] - bounds[0] <= meeting
     identified = meet and (not sampled or determined_for_any_table(search.knowledge, search.objective, solver.budget))
@@ -81,7 +82,7 @@ def _finding(question: Question, options: Options, search: Search, ends: tuple[E
     if search.tight and not search.loose and search.rest and lower.point and upper.point:
         points = [point.beside(search.rest) for point in (lower.point, upper.point)]
         witnesses = Deferred(witnesses_of, search.knowledge.structure, list(search.main.unknowns.slots), points)
-    interval = Deferred(confidence_interval, question, options, bounds, search.deviance) if sampled else None
+    interval = Deferred(confidence_interval, question, options, bounds, search.deviance, linear) if sampled else None
     return Finding(
         bounds,
         identified,
@@ -107,7 +108,7 @@ def _snapped(bounds: Interval, limits: Interval, tolerance: float) -> Interval:
 def _may_be_zero(search: Search) -> bool:
     solver = search.solver
     solver.node_share = CONDITION_WORK_SHARE
-    for chance in (substitute(term.bottom, solver.pins) for term in search.objective.terms):
+    for chance in (solver.chance(term.bottom) for term in search.objective.terms):
         if chance.get((), 0) <= 0:
             scaled = Objective.of(combine([(1 / max(chance.values(), default=1), chance)]), limits=(0.0, math.inf))
             if solver.minimise(scaled).bound <= (NEGLIGIBLE if solver.program.linear else SHARP_GAP):

@@ -1,11 +1,16 @@
 """Tests of the tables and `assume` lines against the model, whichever method goes on to answer."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
+from cfprob.errors import ModelError
 from cfprob.identifiability.programs.expansion import Expander
+from cfprob.identifiability.programs.factors import table_names
+from cfprob.identifiability.programs.independence import check_independences
 from cfprob.identifiability.programs.knowledge import gather
 from cfprob.identifiability.programs.program import Budget
 from cfprob.identifiability.programs.reconciling import reconcile
+from cfprob.identifiability.programs.simulated_checks import check_by_simulation, check_columns
 from cfprob.identifiability.programs.structure import Structure
 from cfprob.inference.options import Options
 from cfprob.model.observations import Observations
@@ -26,5 +31,13 @@ def check_knowledge(model: SCM, tables: Sequence[Observations], options: Options
     if not tables and not model.assumptions:
         return ()
     budget = Budget(options, WORK_SHARE)
-    knowledge = gather(Expander(Structure(model), budget), tables)
-    return reconcile(knowledge, budget, quick=True).warnings
+    knowledge = gather(Expander(Structure(model), budget), tables, testable_only=True)
+    warnings = reconcile(knowledge, budget, quick=True).warnings
+    for arm in knowledge.arms:
+        check_independences(knowledge.structure, arm)
+    for name, table in zip(table_names(tables), tables, strict=True):
+        check_columns(model, table, name, options.seed)
+    for assumption in knowledge.unused_lines:
+        with suppress(ModelError):  # A parameter that is still to be learned leaves nothing to simulate.
+            check_by_simulation(model, assumption, options.seed)
+    return warnings

@@ -17,16 +17,16 @@ MAX_STEPS = 12
 STEP_SHARES = (1.0, 0.5, 0.2, 0.05)
 # The starts allowed, times the monomials in the objective.
 RESTART_WORK = 20_000
-MAX_RESTARTS = 8
 DIFFERENCE_STEP = 1e-6
-LEAST_PROGRESS = 1e-10
 
 
-def descend(program: LinearProgram, objective: Objective, start: Point, bound: float) -> End:
+def descend(
+    program: LinearProgram, objective: Objective, start: Point, bound: float, precision: float, restarts: int = 8
+) -> End:
     """Frank and Wolfe's method from `start` and from random corners, until one reaches `bound`."""
     best, indices = End(bound), unknowns_in(objective.polynomials)
     size = sum(map(len, objective.polynomials))
-    for attempt in range(1 + min(int(RESTART_WORK * program.budget.scale / size), MAX_RESTARTS)):
+    for attempt in range(1 + min(int(RESTART_WORK * program.budget.scale / size), restarts)):
         point = start
         if attempt:
             corner = program.minimise({(index,): program.rng.normal() for index in indices}).point or start
@@ -36,12 +36,12 @@ def descend(program: LinearProgram, objective: Objective, start: Point, bound: f
             target = program.minimise(_slope(objective, point.values)).point or point
             tried = [Point.blend([target, point], [share, 1 - share]) for share in STEP_SHARES]
             values = np.nan_to_num([objective.at(step.values) for step in tried], nan=math.inf)
-            if values.min() > value - LEAST_PROGRESS:
+            if values.min() > value - precision / 100:
                 break
             point, value = tried[values.argmin()], float(values.min())
         if value < best.value:
             best = End(min(bound, value), value, point)
-        if best.value <= bound + LEAST_PROGRESS or not program.budget.seconds_left:
+        if best.value <= bound + precision or not program.budget.seconds_left:
             break
     return best
 

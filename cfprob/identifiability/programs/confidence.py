@@ -1,5 +1,6 @@
 """The confidence interval: the bounds over every table in the samples' likelihood region."""
 
+import math
 from contextlib import suppress
 
 from cfprob.errors import TooLarge
@@ -21,8 +22,14 @@ GAP = 5e-4
 WORK_SHARE = 0.1
 
 
-def confidence_interval(question: Question, options: Options, bounds: Interval, deviance: float) -> Interval:
-    """`deviance` is that of the nearest tables that fit, which the region must hold with room to spare."""
+def confidence_interval(
+    question: Question, options: Options, bounds: Interval, deviance: float, linear: bool
+) -> Interval:
+    """`deviance` is that of the nearest tables that fit, which the region must hold with room to spare.
+
+    Where the bounds came from a `linear` program, products arise only from the small moves that the region allows. The
+    region curves far more than they do, so local search finds the ends. A quotient can blow up, and is searched in full.
+    """
     budget = Budget(options)
     with suppress(TooLarge, Infeasible):
         knowledge, objective = compile_question(question, budget)
@@ -33,6 +40,10 @@ def confidence_interval(question: Question, options: Options, bounds: Interval, 
         program = region_of(main, radius).within(radius)
         rows = [*program.constraints, *(possible(term.bottom, "") for term in objective.terms)]
         solver = Solver(program.with_constraints(rows), objective.polynomials, budget, GAP, WORK_SHARE)
-        lower, upper = solver.extremes(objective)
-        return min(lower.bound, bounds[0]), max(upper.bound, bounds[1])
+        local = linear and solver.program.linear and solver.linear.feasible and objective.as_ratio(1) is None
+        if local and all(map(math.isfinite, question.range)):
+            low, high = solver.local_extremes(objective)
+        else:
+            low, high = (end.bound for end in solver.extremes(objective))
+        return min(low, bounds[0]), max(high, bounds[1])
     return question.range

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from cfprob.identifiability.programs.structure import Structure
 from cfprob.language.trees import Expression, names_in
 from cfprob.model.observations import Observations
 
-__all__ = ["Arm", "Factor", "arms_of", "factors_of"]
+__all__ = ["Arm", "Factor", "arms_of", "factors_of", "table_names"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,10 @@ class Factor:
     context: tuple[str, ...]
     members: tuple[str, ...]
     selected: bool
+
+
+def table_names(tables: Sequence[Observations]) -> list[str]:
+    return ["the table"] if len(tables) == 1 else [f"table {position}" for position in range(1, len(tables) + 1)]
 
 
 def arms_of(structure: Structure, table: Observations, name: str) -> Iterator[Arm]:

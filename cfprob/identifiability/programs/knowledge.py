@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cfprob.errors import ImpossibleEvidence, ModelRefuted, TooLarge
+from cfprob.errors import ImpossibleEvidence, ModelError, ModelRefuted, TooLarge
 from cfprob.identifiability.programs.couplings import joint_probability
 from cfprob.identifiability.programs.expansion import Expander, NotFinite, law_table
-from cfprob.identifiability.programs.factors import Arm, arms_of
+from cfprob.identifiability.programs.factors import Arm, arms_of, table_names
 from cfprob.identifiability.programs.objective import chance_of_condition, objective_of
 from cfprob.identifiability.programs.polynomials import Polynomial, combine, multiply, unknown
 from cfprob.identifiability.programs.program import Constraint, Pattern, Program, Unknowns
@@ -153,18 +153,20 @@ def possible(chance: Polynomial, source: str, label: str = "") -> Constraint:
     return Constraint(combine([(1 / max(chance.values(), default=1), chance)]), 0, math.inf, source, "positive", label)
 
 
-def gather(expander: Expander, tables: Sequence[Observations]) -> Knowledge:
+def gather(expander: Expander, tables: Sequence[Observations], testable_only: bool = False) -> Knowledge:
+    """`testable_only` leaves out the factors of a table that nothing else could contradict."""
     structure, model = expander.structure, expander.structure.model
-    arms, rows, unused, unused_lines = list[Arm](), list[Constraint](), set[str](), []
-    for position, table in enumerate(tables, start=1):
-        own = list(arms_of(structure, table, "the table" if len(tables) == 1 else f"table {position}"))
+    arms_by_table = [list(arms_of(structure, *named)) for named in zip(tables, table_names(tables), strict=True)]
+    arms = [arm for own in arms_by_table for arm in own]
+    rows, unused, unused_lines = list[Constraint](), set[str](), []
+    untestable = _untestable(structure, arms) if testable_only else set()
+    for table, own in zip(tables, arms_by_table, strict=True):
         for arm in own:
-            reader = TableReader(expander, arm)
+            reader = TableReader(expander, arm, untestable)
             rows += reader.constraints()
             unused |= reader.skipped
         read = {name for arm in own for name in (*arm.columns, *arm.forced)}
         unused |= _informed_by(structure, table, [name for name in table.columns if name not in read])
-        arms += own
     seen = {index for row in rows if row.low > 0 and len(row.polynomial) == 1 for index in next(iter(row.polynomial))}
     for assumption in model.assumptions:
         try:
@@ -173,10 +175,18 @@ def gather(expander: Expander, tables: Sequence[Observations]) -> Knowledge:
                 if assumption.population
                 else _case_rows(expander, assumption, seen)
             )
-        except (NotFinite, TooLarge):
+        except (NotFinite, TooLarge, ModelError):
             unused.update(_causes_of(model, names_in(assumption.claim)))
             unused_lines.append(assumption)
     return Knowledge(expander, tuple(arms), tuple(rows), frozenset(unused), tuple(unused_lines))
+
+
+def _untestable(structure: Structure, arms: Sequence[Arm]) -> set[str]:
+    """The variables with no law and no confounder, that one complete table alone tells about."""
+    if len(arms) != 1 or arms[0].incomplete or arms[0].selected is not None:
+        return set()
+    assumed = _causes_of(structure.model, names_in(*(assumption.claim for assumption in structure.model.assumptions)))
+    return {name for name in structure.free - assumed if len(structure.district[name]) == 1}
 
 
 def _causes_of(model: SCM, names: Iterable[str]) -> set[str]:

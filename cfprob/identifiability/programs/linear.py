@@ -24,9 +24,8 @@ MAX_LISTED = 1024
 # In units of about ten nanoseconds: half a minute in all.
 MAX_WORK = 3e9
 WORK_PER_ROUND = 50_000
-# Types sought in each round. Elimination is used in every round if it fills no more cells than `QUICK_SEARCH`.
+# Types sought in each round.
 BATCH = 48
-QUICK_SEARCH = 20_000
 PRIMAL_SIMPLEX = 4
 
 
@@ -237,7 +236,7 @@ class LinearProgram:
         assert self.solution is not None
         block, base = part.block, self.duals[part.row]
         gains, cells = self.duals[part.row + 1 : part.row + 1 + len(block.atoms)], block.plan[1]
-        for exact in [False] * (cells > QUICK_SEARCH) + [True] * (cells < math.inf):
+        for exact in (False, True) if cells < math.inf else (False,):
             self.work += exact * cells / 2
             in_use = part.types[self.solution[part.columns] > 0]
             types = block.allowed(block.best(gains, BATCH) if exact else self._nearby(part, in_use, gains))

@@ -10,10 +10,11 @@ import numpy as np
 
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.blocks import Block
+from cfprob.identifiability.programs.lifting import Lift, lifts_of
 from cfprob.identifiability.programs.linear import ROUNDING, End, Infeasible
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.polynomials import Polynomial, degree
-from cfprob.identifiability.programs.program import Budget, Point, Program
+from cfprob.identifiability.programs.program import Budget, Constraint, Point, Program
 from cfprob.identifiability.programs.relaxation import local_constraints
 from cfprob.language.intervals import interval_of
 from cfprob.language.trees import Constant, Expression, Name, Operation, names_in
@@ -21,7 +22,9 @@ from cfprob.language.trees import Constant, Expression, Name, Operation, names_i
 __all__ = ["PolynomialProgram"]
 
 # Below this SCIP's linear solver prints complaints.
-FEASIBILITY = 1e-8
+FEASIBILITY = 1.1e-7
+# A constraint that is missed by less is met.
+ARITHMETIC = 1e-12
 # A block with more types than this is relaxed.
 MAX_TYPES = 5000
 # Past this many factors in products, the first node alone outlasts the budget.
@@ -64,14 +67,15 @@ class PolynomialProgram:
             return self._solve(objective, gap, node_share)
 
     def _solve(self, objective: Objective, gap: float, node_share: float) -> End:
-        polynomials = [*objective.polynomials, *(row.polynomial for row in self.rows)]
+        polynomials = [*objective.polynomials, *(row.polynomial for row in self.rows if row.kind != "never")]
         size = sum(len(monomial) for part in polynomials for monomial in part if len(monomial) > 1)
         if size > MAX_SIZE * max(self.budget.scale, 0.1) or not self.budget.seconds_left:
             return End(-math.inf)
         import pyscipopt
 
         self.scip, self.model, self.variables = pyscipopt, pyscipopt.Model(), dict[int, Any]()
-        model, weights = self.model, self._constrain()
+        self.products: dict[tuple[int, ...], Any] = {}
+        model, weights = self.model, self._constrain(polynomials)
         try:
             goal = self._new(*objective.range)
             model.addCons(goal >= self._formula(objective.formula, objective, self._terms(objective)))
@@ -79,7 +83,7 @@ class PolynomialProgram:
             return End(-math.inf)
         model.setObjective(goal)
         model.hideOutput()
-        nodes = NODE_WORK * node_share * self.budget.scale / (size + model.getNVars() / 10 + 20)
+        nodes = NODE_WORK * node_share * self.budget.scale / (size + model.getNVars() / 2 + model.getNConss() + 20)
         model.setParams(
             {
                 "numerics/feastol": FEASIBILITY,
@@ -109,24 +113,48 @@ class PolynomialProgram:
         value = objective.at(point.values) if point else math.nan
         return End(bound) if math.isnan(value) else End(min(bound, value), value, point)
 
-    def _allowance(self, row: Any) -> float:
+    def _allowance(self, row: Constraint) -> float:
         """A linear row may miss by what the linear program found that it must."""
-        return row.miss(self.near.values) if degree(row.polynomial) <= 1 else self.slack * (row.kind != "never")
+        if degree(row.polynomial) > 1:
+            return self.slack
+        return miss if (miss := row.miss(self.near.values)) > ARITHMETIC else 0.0
 
-    def _constrain(self) -> list[list[Any]]:
+    def _constrain(self, polynomials: Sequence[Polynomial]) -> list[list[Any]]:
         model, weights = self.model, []
         for block, types in self.typed:
             weights.append([self._new(0, 1) for _ in types])
             model.addCons(self.scip.quicksum(weights[-1]) == 1)
             for atom, met in zip(block.atoms.tolist(), block.holds(types).T, strict=True):
                 model.addCons(self._unknown(atom) == self.scip.quicksum(weights[-1][i] for i in np.flatnonzero(met)))
-        sides = [(row.polynomial, row.low - (room := self._allowance(row)), row.high + room) for row in self.rows]
+        equations = [row for row in self.rows if row.low == row.high and not self._allowance(row)]
+        for lift in lifts_of(self.typed, polynomials, equations):
+            self._lift(lift, [weights[position] for position in lift.blocks])
+        for monomial in (
+            monomial for row in self.rows if row.kind == "never" for monomial in row.polynomial if monomial
+        ):
+            # Branching on which factor is zero is exact, where a product near zero is not.
+            model.addConsCardinality([self._unknown(index) for index in monomial], len(monomial) - 1)
+        rows = [row for row in self.rows if row.kind != "never"]
+        sides = [(row.polynomial, row.low - (room := self._allowance(row)), row.high + room) for row in rows]
         sides += [(row.polynomial, row.low, row.high) for row in self.local]
         for polynomial, low, high in (*sides, *((part, floor, math.inf) for part, floor in self.floors)):
             if degree(polynomial):
                 ends = (end if math.isfinite(end) else None for end in (low, high))
                 model.addCons(self.scip.ExprCons(self._expression(polynomial), *ends))
         return weights
+
+    def _lift(self, lift: Lift, margins: Sequence[list[Any]]) -> None:
+        model, total = self.model, self.scip.quicksum
+        joint = np.array([[self._new(0, 1) for _ in margins[1]] for _ in margins[0]], dtype=object)
+        for table, margin, balances in zip((joint, joint.T), margins, lift.balances[::-1], strict=True):
+            for shares, share in zip(table, margin, strict=True):
+                model.addCons(total(shares) == share)
+                for balance in balances:
+                    model.addCons(total(float(v) * s for v, s in zip(balance, shares, strict=True) if v) == 0)
+        for monomial, pairs in lift.products.items():
+            product = self.products[monomial] = self._new(0, 1)
+            model.addCons(product == total(joint[pairs]))
+            model.addCons(product == self._unknown(monomial[0]) * self._unknown(monomial[1]))
 
     def _new(self, low: float, high: float) -> Any:
         return self.model.addVar(lb=low if low > -math.inf else None, ub=high if high < math.inf else None)
@@ -137,7 +165,9 @@ class PolynomialProgram:
         return self.variables[index]
 
     def _expression(self, polynomial: Polynomial) -> Any:
-        return self.scip.Expr({self.scip.scip.Term(*map(self._unknown, key)): v for key, v in polynomial.items()})
+        factors = ([self.products[key]] if key in self.products else map(self._unknown, key) for key in polynomial)
+        terms = (self.scip.scip.Term(*own) for own in factors)
+        return self.scip.Expr(dict(zip(terms, polynomial.values(), strict=True)))
 
     def _quotient(self, top: Any, bottom: Any, limits: Interval, stretch: float = 1.0) -> Any:
         quotient = self._new(max(limits[0], -LARGEST_QUOTIENT), min(limits[1], LARGEST_QUOTIENT))

@@ -41,6 +41,11 @@ class Objective:
         terms = tuple(term.substituted(values) for term in self.terms)
         return Objective(self.formula, terms, self.range, self.term_ranges)
 
+    def negated(self) -> Objective:
+        return Objective(
+            Operation("neg", (self.formula,)), self.terms, (-self.range[1], -self.range[0]), self.term_ranges
+        )
+
     def at(self, values: Mapping[int, float]) -> float:
         return float(evaluate(self.formula, {str(i): np.float64(term.at(values)) for i, term in enumerate(self.terms)}))
 

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from cfprob.errors import TooLarge
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.objective import Objective, outcome_law
-from cfprob.identifiability.programs.polynomials import ONE, Polynomial, combine, substitute
+from cfprob.identifiability.programs.polynomials import ONE, Polynomial, combine
 from cfprob.identifiability.programs.program import Budget
 from cfprob.identifiability.programs.search import compile_question, open_search
 from cfprob.identifiability.programs.solving import NEGLIGIBLE, Solver
@@ -36,7 +36,7 @@ def possible_values(question: Question, options: Options) -> frozenset[float] | 
         return None
 
     def can_happen(chance: Polynomial) -> bool:
-        ways = dict.fromkeys(substitute(chance, solver.pins), -1.0)
+        ways = dict.fromkeys(solver.chance(chance), -1.0)
         return solver.minimise(Objective.of(ways, ONE, (-float(len(ways)), 0.0))).bound < -NEGLIGIBLE
 
     return frozenset(value for value, chance in law.items() if can_happen(chance))

@@ -20,6 +20,7 @@ from cfprob.findings import Interval
 from cfprob.identifiability.programs.polynomials import (
     Polynomial,
     combine,
+    constant,
     degree,
     substitute,
     unknowns_in,
@@ -29,6 +30,10 @@ from cfprob.identifiability.programs.structure import linked_groups
 from cfprob.inference.options import Options
 
 __all__ = ["Budget", "Constraint", "Mixture", "Pattern", "Point", "Program", "Slot", "Unknowns"]
+
+# The largest matrix in which to look for a polynomial, and the rounding in that search.
+MAX_SPAN_CELLS = 200_000
+SPAN_ROUNDING = 1e-12
 
 Pattern = tuple[tuple[int, int], ...]
 """Sorted pairs of a slot's number and the position of a value in its variable's domain."""
@@ -189,6 +194,25 @@ class Program:
                     unsettled.append(row)
             waiting = unsettled if len(pins) > before else []
         return self.with_constraints(_linearised(row, pins) for row in rows), pins
+
+    def settled(self, polynomial: Polynomial) -> Polynomial:
+        """The polynomial's value, if some weighted sum of the equations gives it; otherwise the polynomial."""
+        rows = [row for row in self.constraints if row.low == row.high and degree(row.polynomial)]
+        monomials = list(dict.fromkeys(monomial for row in rows for monomial in row.polynomial if monomial))
+        if (
+            not degree(polynomial)
+            or polynomial.keys() - {(), *monomials}
+            or len(rows) * len(monomials) > MAX_SPAN_CELLS
+        ):
+            return polynomial
+        matrix = np.array([[row.polynomial.get(monomial, 0.0) for row in rows] for monomial in monomials])
+        wanted = np.array([polynomial.get(monomial, 0.0) for monomial in monomials])
+        weights = np.linalg.lstsq(matrix, wanted)[0]
+        if np.abs(matrix @ weights - wanted).max() > SPAN_ROUNDING * np.abs(wanted).max():
+            return polynomial
+        parts = weights * [row.low - row.polynomial.get((), 0.0) for row in rows]
+        value = float(parts.sum()) + polynomial.get((), 0.0)
+        return constant(value if abs(value) > SPAN_ROUNDING * np.abs(wanted).max() else 0.0)
 
     def parts(self, polynomials: Iterable[Polynomial] = ()) -> tuple[Program, list[Program]]:
         """The part that bears on these polynomials, and the parts that share nothing with it or with each other."""

@@ -37,7 +37,7 @@ DELICATE = 1e-8
 # The rounding in a linear program's optimum.
 RATIO_NOISE = 1e-13
 # Branch and bound stops when its two sides are this close.
-GAP = 1e-7
+GAP = 1e-6
 # Branch and bound cannot approach a condition's zero, so it stops at this share of the condition's usual probability.
 FLOOR = 1e-5
 # The weight that moves a model off a face where a condition cannot happen.
@@ -101,11 +101,16 @@ class Solver:
     def _relaxed(self) -> LinearProgram:
         return relaxed_program(self.program, self.indices, self.budget)
 
+    def chance(self, polynomial: Polynomial) -> Polynomial:
+        """A probability, as simple as the constraints make it."""
+        simpler = substitute(polynomial, self.pins)
+        return simpler if self.program.linear else self.program.settled(simpler)
+
     @cached_property
     def _conditions(self) -> list[tuple[Constraint, Polynomial]]:
         """The conditions that must stay possible and are not plainly so, each scaled to a largest coefficient of 1."""
         rows = (row for row in self.program.constraints if row.kind == "positive")
-        chances = ((row, substitute(row.polynomial, self.pins)) for row in rows)
+        chances = ((row, self.chance(row.polynomial)) for row in rows)
         return [(row, _normalised(chance)) for row, chance in chances if chance.get((), 0) <= 0]
 
     @cached_property
@@ -134,12 +139,22 @@ class Solver:
 
     def extremes(self, objective: Objective) -> tuple[End, End]:
         """The lower end, and the upper end with its bound above its value."""
-        low, high = objective.range
-        flipped = self.minimise(replace(objective, formula=Operation("neg", (objective.formula,)), range=(-high, -low)))
+        flipped = self.minimise(objective.negated())
         return self.minimise(objective), End(-flipped.bound, -flipped.value, flipped.point)
+
+    def local_extremes(self, objective: Objective) -> Interval:
+        """The ends that local search reaches, under linear constraints. They are no proof."""
+        objective, centre = objective.substituted(self.pins), self._centre[0]
+        lower, upper = (
+            descend(self.linear, o, centre, o.range[0], self.gap, 1) for o in (objective, objective.negated())
+        )
+        return (lower.value, -upper.value) if lower.point and upper.point else objective.range
 
     def minimise(self, objective: Objective) -> End:
         objective = objective.substituted(self.pins)
+        if not self.program.linear:
+            terms = (Ratio(*map(self.program.settled, (term.top, term.bottom))).reduced() for term in objective.terms)
+            objective = replace(objective, terms=tuple(terms))
         if objective.as_ratio(1) is None:
             self._narrow([*objective.polynomials, *_quotient_products(objective)])
             objective = objective.substituted(self.pins)
@@ -182,7 +197,7 @@ class Solver:
             return End(bound)
         end, centre = End(bound), self._centre[0]
         if self.program.linear:
-            end = descend(self.linear, objective, centre, bound)
+            end = descend(self.linear, objective, centre, bound, self.gap)
         elif ratio:
             relaxed = self._least_ratio(ratio)
             real = relaxed.point and all(

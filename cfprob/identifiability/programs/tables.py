@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +35,9 @@ VANISHING_SHARE = 1e-10
 class TableReader:
     """Turns one arm into constraints. `skipped` gathers the variables of any part that was too large to use."""
 
-    def __init__(self, expander: Expander, arm: Arm) -> None:
+    def __init__(self, expander: Expander, arm: Arm, unwanted: Collection[str] = ()) -> None:
+        """A factor that is one of the `unwanted` variables alone gives no constraints."""
+        self.unwanted = unwanted
         self.expander, self.structure, self.arm = expander, expander.structure, arm
         self.domains = {name: variable.domain for name, variable in self.structure.model.variables.items()}
         self.skipped: set[str] = set()
@@ -95,7 +97,7 @@ class TableReader:
         fitted = {factor.variable: _conditional(arm, factor) for factor in factors}
         by_variable = {factor.variable: factor for factor in factors}
         last = {member: factor for factor in factors for member in factor.members}
-        for factor in factors:
+        for factor in (factor for factor in factors if factor.members[1:] or factor.variable not in self.unwanted):
             chain = [by_variable[member] for member in factor.members if member in by_variable]
             try:
                 if last[factor.variable] is factor or not factor.selected:
