@@ -22,6 +22,7 @@ _HOMES = {
     "FittedSCM": "fitting.fitted",
     "Ledger": "episodes.ledger",
     "SCM": "model.scm",
+    "Sensitivity": "sensitivity_analysis",
     "Verdict": "identifiability.verdict",
     "abduce": "inference.abduction",
     "ask": "gate",
@@ -35,6 +36,7 @@ _HOMES = {
     "read_story": "problems.stories",
     "read_table": "files.tables",
     "save": "storage",
+    "sensitivity": "sensitivity_analysis",
     "twin_world": "inference.twin",
 }
 

@@ -12,7 +12,7 @@ from cfprob.inference.questions import Question, pinned
 from cfprob.language.printing import setting_text
 from cfprob.language.trees import Name, Term, walk
 from cfprob.model.domains import REALS
-from cfprob.model.graphs import reachable
+from cfprob.model.graphs import paths_into, reachable
 from cfprob.model.mechanisms import Law
 from cfprob.model.relabelling import readable, relabelled_setting
 from cfprob.model.scm import SCM
@@ -143,18 +143,9 @@ def leaned_on(question: Question) -> Iterator[str]:
 
 
 def _paths(question: Question) -> tuple[tuple[str, ...], ...]:
-    parents = question.model.parents
-
     def into(name: Name) -> Iterator[tuple[str, ...]]:
         forced = {setting.variable for setting in name.settings}
-        affected = reachable(forced, question.model.children)
-        pending: list[tuple[str, ...]] = [(name.name,)]
-        while pending:
-            path = pending.pop()
-            if path[0] not in forced:
-                pending += [(parent, *path) for parent in reversed(parents[path[0]]) if parent in affected]
-            elif len(path) > 1:
-                yield path
+        return paths_into(name.name, forced, question.model.parents, question.model.children)
 
     outcomes = dict.fromkeys(name for term in question.sources for name in _names(term.outcome) if name.settings)
     return tuple(dict.fromkeys(path for name in outcomes for path in islice(into(name), MAX_PATHS)))[:MAX_PATHS]

@@ -11,10 +11,10 @@ from cfprob.answer import Answer
 from cfprob.composing import compose, leaned_on
 from cfprob.errors import DataError, ModelError, QueryError, did_you_mean
 from cfprob.files.datasets import read_datasets
+from cfprob.identifiability.experiments import check_costs
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, bind_query, pose
-from cfprob.model.dataset import Dataset
-from cfprob.model.observations import ignored_columns, observe
+from cfprob.model.observations import observe
 from cfprob.model.scm import SCM
 from cfprob.search import check_knowledge, find
 
@@ -77,6 +77,8 @@ def ask(
         seed, engine, time_limit, level, inference, draws, tolerance, soften, budget, costs or {}, unsettable
     )
     question = prepare(model, query, data, evidence, softened=soften is not None)
+    if options.costs or options.cannot_set:
+        check_costs(question.model, options)
     remarks = check_knowledge(question, options)
     finding = find(question, options)
     return compose(question, replace(finding, warnings=remarks + finding.warnings), options, find)
@@ -145,9 +147,6 @@ def prepare(
     if not isinstance(model, SCM):
         raise ModelError(f"the model must be an SCM, not {type(model).__name__}; see SCM.parse, load and SCM.from_pyro")
     model, tables = observe(model, read_datasets(data, model))
-    if hasattr(evidence, "to_frame"):  # A row of a table may hold columns that the model does not.
-        row: Any = evidence
-        evidence = row.drop(list(ignored_columns(model, Dataset(row.to_frame().T))), errors="ignore").dropna()
     bound, source = bind_query(model, query, evidence)
     try:
         return pose(model, bound, tables, source=source, softened=softened)

@@ -21,6 +21,7 @@ def sampled_trials(
     """The variables' values under the alternatives, and where each mediator was held. Axes: contexts, then trials."""
     import pyro
     import torch
+    from chirho.counterfactual.handlers import SingleWorldCounterfactual
     from chirho.explainable.handlers import Preemptions
     from chirho.interventional.handlers import do
 
@@ -35,7 +36,7 @@ def sampled_trials(
     holding = Preemptions(tensors({name: factual[name] for name in mediators}), prefix="held ")
     with torch.random.fork_rng(devices=[]), pyro.poutine.trace() as traced:
         torch.manual_seed(seed)
-        with pyro.plate_stack("trials", shape), holding, do(actions=tensors(alternatives)):
+        with SingleWorldCounterfactual(), pyro.plate_stack("trials", shape), holding, do(actions=tensors(alternatives)):
             values = case.run(tensors(noise), site)
     held = {name: traced.trace.nodes[f"held {name}"]["value"].numpy() == 1 for name in mediators}
     return {name: value.numpy() for name, value in values.items()}, held

@@ -30,13 +30,14 @@ from cfprob.language.trees import (
     walk,
 )
 from cfprob.model.binding import unknown_variable
+from cfprob.model.dataset import Dataset
 from cfprob.model.domains import REALS, Domain
 from cfprob.model.images import image
-from cfprob.model.observations import Observations
+from cfprob.model.observations import Observations, ignored_columns
 from cfprob.model.relabelling import readable
 from cfprob.model.scm import SCM
 
-__all__ = ["Question", "WorldTerm", "bind_query", "evidence_events", "pinned", "pose", "with_evidence"]
+__all__ = ["Question", "WorldTerm", "bind_query", "evidence_events", "evidence_of", "pinned", "pose", "with_evidence"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,14 +163,20 @@ def bind_query(model: SCM, text: str, evidence: Mapping[str, Any] | None = None)
     return with_evidence(query, evidence_events(model, evidence)), source
 
 
+def evidence_of(model: SCM, evidence: Any) -> Mapping[str, Any]:
+    """Evidence as a mapping. A row of a table may also hold empty cells, and columns that the model does not."""
+    if hasattr(evidence, "to_frame"):
+        strays = ignored_columns(model, Dataset(evidence.to_frame().T))
+        return {name: value for name, value in evidence.dropna().items() if str(name) not in strays}
+    if evidence is not None and not isinstance(evidence, Mapping):
+        raise QueryError("evidence maps variables to their observed values, as in evidence={'x': 1}")
+    return evidence or {}
+
+
 def evidence_events(model: SCM, evidence: Mapping[str, Any] | None) -> tuple[Expression, ...]:
     """Bound events for a mapping from variables to values. A `(low, high)` tuple is an interval."""
-    if evidence is None:
-        return ()
-    if not hasattr(evidence, "items"):
-        raise QueryError("evidence maps variables to their observed values, as in evidence={'x': 1}")
     events: list[Expression] = []
-    for name, value in evidence.items():
+    for name, value in evidence_of(model, evidence).items():
         if name not in model.variables:
             raise QueryError(unknown_variable(name, model.variables))
         domain = model.binder.accepted(name)

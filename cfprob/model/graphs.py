@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, TypeVar
 
 from cfprob.errors import ModelError
@@ -11,7 +11,7 @@ from cfprob.language.trees import ConfounderLine, EdgeLine, HiddenLine, Statemen
 if TYPE_CHECKING:
     import networkx as nx
 
-__all__ = ["graph_statements", "reachable"]
+__all__ = ["graph_statements", "paths_into", "reachable"]
 
 Vertex = TypeVar("Vertex", bound=Hashable)
 
@@ -26,6 +26,20 @@ def reachable(starts: Iterable[Vertex], neighbours: Mapping[Vertex, Iterable[Ver
                 found.add(neighbour)
                 pending.append(neighbour)
     return found
+
+
+def paths_into(
+    end: str, starts: Set[str], parents: Mapping[str, Sequence[str]], children: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[str, ...]]:
+    """The directed paths from any of the starts to `end` that pass through no other start."""
+    affected = reachable(starts, children)
+    pending: list[tuple[str, ...]] = [(end,)]
+    while pending:
+        path = pending.pop()
+        if path[0] not in starts:
+            pending += [(parent, *path) for parent in reversed(parents[path[0]]) if parent in affected]
+        elif len(path) > 1:
+            yield path
 
 
 def _flag(attributes: Mapping[str, object], key: str) -> bool:
