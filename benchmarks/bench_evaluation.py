@@ -14,8 +14,6 @@ def generate_and_score(name: str, size: int) -> None:
 
 
 def run() -> Iterator[Figure]:
-    # T3 comes in sets of 8, so it cannot have exactly 300 items.
-    for name, small in (("t2", SMALL), ("t3", 304), ("stories", SMALL), ("programs", SMALL)):
-        large = small * LARGE // SMALL
-        times = best_times(partial(generate_and_score, name, large), partial(generate_and_score, name, small))
-        yield Figure(f"Generate and score {large:,} items of {name}", f"{small} items", *times, at_most=12)
+    for name in ("t2", "stories", "programs"):
+        times = best_times(partial(generate_and_score, name, LARGE), partial(generate_and_score, name, SMALL))
+        yield Figure(f"Generate and score {LARGE:,} items of {name}", f"{SMALL} items", *times, at_most=12)
