@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from typing import TYPE_CHECKING, Any, Self
 
 from cfprob.errors import ModelError
@@ -180,6 +181,9 @@ class SCM:
             given = f" given {', '.join(map(quote_name, mechanism.parents))}" if mechanism.parents else ""
             lines.append(f"# {quote_name(name)}{given}: {mechanism}")
         return "\n".join(lines) + "\n"
+
+    def _repr_html_(self) -> str:
+        return f"<details open><summary>{escape(repr(self)[1:-1])}</summary><pre>{escape(str(self))}</pre></details>"
 
     def __repr__(self) -> str:
         known = len(self.outline.definitions) + len(self.mechanisms)
