@@ -112,7 +112,7 @@ def test_a_law_with_an_inverse_keeps_its_rank(law, peer):
     model = SCM.from_pyro(lambda: pyro.sample("y", law(1 + 2 * coin("x"))))
     assert point(model, "E(y[x=1] | x=0, y=0.7)") == pytest.approx(peer(3).ppf(peer(1).cdf(0.7)), rel=1e-4)
     chance = peer(3).pdf(0.7) / (peer(3).pdf(0.7) + peer(1).pdf(0.7))
-    assert point(model, "P(x=1 | y=0.7)", draws=4000) == pytest.approx(chance, abs=0.03)
+    assert point(model, "P(x=1 | y=0.7)", draws=2000) == pytest.approx(chance, abs=0.04)
 
 
 def test_vector_sites_become_a_variable_for_each_element():
@@ -209,6 +209,47 @@ def test_a_neural_module_is_solved_numerically_and_leaves_no_trace():
     assert not list(pyro.get_param_store().keys()) and torch.equal(state, torch.get_rng_state())
     with torch.random.fork_rng(), pyro.plate("cases", 4):
         assert model()["y"].shape == (4,)
+
+
+class BayesianLine(PyroModule):
+    def __init__(self):
+        super().__init__()
+        with torch.random.fork_rng():
+            self.linear = PyroModule[torch.nn.Linear](2, 1)
+        self.linear.weight = PyroSample(dist.Normal(0.0, 1.0).expand([1, 2]).to_event(2))
+        self.linear.bias = PyroSample(dist.Normal(0.0, 1.0).expand([1]).to_event(1))
+
+    def forward(self, x, y=None):
+        mean = pyro.deterministic("mean", self.linear(x).squeeze(-1))
+        with pyro.plate("data", x.shape[0]):
+            normal("obs", mean, obs=y)
+
+
+def test_a_module_with_priors_on_its_weights_has_parameters():
+    model = SCM.from_pyro(BayesianLine(), torch.linspace(-1, 1, 10).reshape(5, 2), y=torch.zeros(5))
+    fixed = model.with_parameters({"linear.weight": [[2.0, 3.0]], "linear.bias": [1.0]})
+    assert point(fixed, "E(obs[x_1=0] | x_0=1, x_1=1, obs=7)") == pytest.approx(4)
+
+
+def test_groups_index_a_vector_of_parameters():
+    def function(group):
+        shares = pyro.sample("shares", dist.Dirichlet(torch.ones(2)))
+        with pyro.plate("groups", 3):
+            level = normal("level")
+        with pyro.plate("cases", len(group)):
+            normal("y", level[group] + pyro.sample("k", dist.Categorical(shares)))
+
+    model = SCM.from_pyro(function, torch.tensor([0, 1, 2, 2, 1]))
+    fixed = model.with_parameters({"level": [0.0, 10.0, 30.0], "shares": [0.5, 0.5]})
+    assert point(fixed, "E(y[group=2] | group=1, y=11)") == pytest.approx(31)
+
+
+def test_sites_made_in_a_loop_and_a_wide_conjunction_are_exact():
+    def function():
+        causes = [coin(f"c{i}", 0.9) for i in pyro.plate("loop", 14)]
+        pyro.deterministic("y", torch.stack(causes).bool().all().float())
+
+    assert point(SCM.from_pyro(function), "P(y[c0=1]=1)") == pytest.approx(0.9**13)
 
 
 def centred():

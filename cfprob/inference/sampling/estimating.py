@@ -30,8 +30,8 @@ HANDLER_NAMES = {"multi": "multi-world handler", "each": "do, one replay per wor
 CHECK_TOLERANCE = 1e-4
 # Rounding may tip a threshold in a stray draw.
 MAX_MISSED_WEIGHT = 1e-3
-# When one draw supplies this much of the variance, the mean may not exist at all.
-HEAVY_TAIL_SHARE = 0.25
+# When one draw, this many 80% ranges out, supplies this much of the variance, the mean may not exist at all.
+EXTREME_WIDTHS, HEAVY_TAIL_SHARE = 20, 0.15
 NOISE_TERMS_SHOWN = 8
 
 
@@ -101,7 +101,10 @@ def _estimate_case(term: WorldTerm, options: Options, cases: int) -> Estimate:
     )
     return Estimate(
         f"pyro: {draws.method}, replayed under ChiRho's {handler}",
-        *(np.array([figure]) for figure in (mean, error, low, high)),
+        mean=np.array([mean]),
+        error=np.array([error]),
+        low80=np.array([low]),
+        high80=np.array([high]),
         values=frozenset(possible.codes.tolist()) if possible.finite and term.outcome_domain.finite else None,
         samples=outcome[resampled(draws.weights, SAMPLES_KEPT, rng)],
         steps=steps,
@@ -112,7 +115,7 @@ def _estimate_case(term: WorldTerm, options: Options, cases: int) -> Estimate:
 
 def _exact_check(case: Case) -> str:
     if case.seen:
-        return "replaying the noise gives the evidence back exactly"
+        return "replaying the noise gives the evidence back"
     return "every draw that was kept meets the condition" if case.conditions else "there is no exact evidence to check"
 
 
@@ -143,6 +146,8 @@ def _cautions(case: Case, draws: Draws, outcome: np.ndarray, width: float, optio
         cautions.append(f"as asked, {', '.join(case.softened)} counted as measured with error of sd {options.soften:g}")
     pulls = (draws.weights * (outcome - draws.mean(outcome))) ** 2
     varies = np.ptp(outcome) > CHECK_TOLERANCE * max(1.0, abs(outcome[0]))
-    if varies and np.isinf(width) and len(pulls) > 100 and pulls.max() > HEAVY_TAIL_SHARE * pulls.sum():
+    low, high = draws.quantiles(outcome, CENTRAL_80)
+    extreme = abs(outcome[pulls.argmax()] - (low + high) / 2) > EXTREME_WIDTHS * (high - low)
+    if varies and np.isinf(width) and extreme and pulls.max() > HEAVY_TAIL_SHARE * pulls.sum():
         cautions.append("a few extreme draws dominate the mean, which may not exist; trust interval80 instead")
     return cautions

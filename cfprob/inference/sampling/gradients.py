@@ -21,11 +21,11 @@ from cfprob.progress import track
 
 __all__ = ["nuts", "svi"]
 
-CHAINS, BATCHES_PER_CHAIN, WARMUP = 4, 5, 40
+CHAINS, BATCHES_PER_CHAIN, WARMUP = 4, 5, 25
 # The space is already whitened, so short trajectories cross it.
 MAX_TREE_DEPTH, JUMPY_TREE_DEPTH, STEP_SIZE = 6, 3, 0.6
 MAX_R_HAT = 1.05
-SVI_STEPS, SVI_PARTICLES, LEARNING_RATE = 150, 16, 0.02
+SVI_STEPS, SVI_PARTICLES, LEARNING_RATE = 100, 24, 0.02
 # A fitted normal law is too light in the tails to be a proposal, so Student's t with its shape is drawn instead.
 PROPOSAL_DEGREES = 6
 # Keeps a covariance estimated from few distinct draws invertible.
@@ -68,7 +68,8 @@ def nuts(program: Conditioned, start: Draws, count: int, rng: np.random.Generato
                 max_tree_depth=MAX_TREE_DEPTH if program.smooth else JUMPY_TREE_DEPTH,
             )
             whitened = torch.linalg.solve(root, torch.from_numpy(first) - centre)
-            run = MCMC(kernel, length, WARMUP, initial_params={"whitened": whitened}, disable_progbar=True)
+            warmup = WARMUP if program.smooth else 0
+            run = MCMC(kernel, length, warmup, initial_params={"whitened": whitened}, disable_progbar=True)
             run.run()
             chains.append(centre + run.get_samples()["whitened"] @ root.T)
             divergences += len(run.diagnostics()["divergences"]["chain 0"])

@@ -44,9 +44,10 @@ class Proposal:
         return rng.standard_normal(shape) * np.where(rng.random(shape) < self.tail_share, TAIL_WIDTH, 1.0)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        narrow = math.log1p(-self.tail_share) + normal_log_density(points)
-        wide = math.log(self.tail_share / TAIL_WIDTH) + normal_log_density(points / TAIL_WIDTH)
-        return np.logaddexp(narrow, wide).sum(-1)
+        squares = np.square(points)
+        narrow_part = (1 - self.tail_share) * np.exp(0.5 * (TAIL_WIDTH**-2 - 1) * squares)
+        log_wide = -0.5 * (squares.sum(-1) / TAIL_WIDTH**2 + points.shape[-1] * math.log(2 * math.pi))
+        return log_wide + np.log(narrow_part + self.tail_share / TAIL_WIDTH).sum(-1)
 
 
 def importance(

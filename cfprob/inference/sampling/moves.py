@@ -38,6 +38,9 @@ FLAT = 1e-13
 FLAT_AFTER_SOLVING = 1e-6
 # Stands in for the infinite density at a fold, such as u**2 = 0, which then outweighs every ordinary root.
 LOG_HUGE = 300.0
+# A law whose value moves less than this share of its spread is at the end of its support. A true atom there
+# still holds further in.
+SATURATED, INWARD_NOISE = 1e-8, 3.0
 _ALMOST_ONE = 1 - 1e-16
 
 
@@ -178,6 +181,8 @@ class Solve:
         gaps = self.gap.at(particles, everyone, {})
         atoms = np.flatnonzero(np.abs(gaps) <= self.tolerance * max(1.0, abs(self.gap.observed)))
         atoms = atoms[self._flat(particles, atoms, {}, self.pivots)]
+        for pivot in self.pivots:
+            atoms = atoms[~self._only_saturated(particles, atoms, pivot)]
         density = np.ones(count, dtype=bool)
         density[atoms] = False
         found = [self._roots(particles, position) for position in range(len(self.pivots))]
@@ -201,6 +206,17 @@ class Solve:
         for pivot in pivots if len(rows) else ():
             flat &= self.gap.response(particles, rows, noise, {pivot.name: NUDGE}) == 0
         return flat
+
+    def _only_saturated(self, particles: Particles, rows: np.ndarray, pivot: Pivot) -> np.ndarray:
+        """Where the pivot's law has run into the end of its support, which looks level but is no atom."""
+        if pivot.key is None or not len(rows):
+            return np.zeros(len(rows), dtype=bool)
+        noise = particles.noise[pivot.name][rows]
+        tried = np.column_stack([noise - NUDGE, noise + NUDGE, -np.sign(noise), np.sign(noise)])
+        before, after, far, near = particles.trying(rows[:, None], {pivot.name: tried}).value(pivot.key).T
+        saturated = np.abs(after - before) < SATURATED * np.abs(far - near)
+        inward = self.gap.at(particles, rows, {pivot.name: np.sign(noise) * INWARD_NOISE})
+        return saturated & (np.abs(inward) > self.tolerance * max(1.0, abs(self.gap.observed)))
 
     def _roots(self, particles: Particles, position: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         pivot = self.pivots[position]

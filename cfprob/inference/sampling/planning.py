@@ -66,7 +66,7 @@ class _Planner:
 
     def plan(self) -> Plan:
         self._require_valid_laws()
-        remaining, checks, entangled = list(self.case.seen), [], []
+        remaining, checks, entangled = list(self.case.seen), list[Gap](), list[Gap]()
         moves: list[Move] = []
         refused: set[tuple[str, int]] = set()
         while remaining:
@@ -154,7 +154,7 @@ class _Planner:
             preference = 1.0 if options[name].formula is None else FORMULA_PREFERENCE
             return int((responses[name] > 0)[uncovered & ORDINARY].sum()), preference * responses[name][ORDINARY].mean()
 
-        pivots = []
+        pivots: list[Pivot] = []
         while uncovered.any():
             if not (useful := [name for name in responses if responses[name][uncovered].any()]):
                 # Far out, a function may be level in one term by rounding alone, as sigmoid is.
@@ -167,10 +167,10 @@ class _Planner:
     def _pivot(self, observed: str, name: str, key: str | None) -> Pivot:
         formula = None if key is None else self._formula(observed, key)
         if key is None or formula is None:
-            return Pivot(name)
+            return Pivot(name, key)
         known = {read: self.probe.value(read) for read in names_in(formula) if read != key}
         closed = solutions(formula, key, self.case.seen[observed], known) is not None
-        return Pivot(name, key, formula, tuple(known)) if closed else Pivot(name)
+        return Pivot(name, key, formula, tuple(known)) if closed else Pivot(name, key)
 
     def _formula(self, observed: str, unknown: str) -> Expression | None:
         """The observed node in terms of `unknown`, if only stated equations lie between them."""

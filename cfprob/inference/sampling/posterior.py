@@ -25,6 +25,7 @@ GOOD_SHARE, GOOD_SIZE = 0.025, 1000
 WARN_BELOW, REFUSE_BELOW = 200, 20
 # An annealed particle is moved many times, so fewer are needed.
 ANNEALED_SHARE, FEWEST_ANNEALED = 0.1, 1024
+FEWEST_SWEEPS, MOST_SWEEPS = 6, 30
 NUTS_DRAWS = 1000
 # A gradient costs two runs per term, and NUTS needs many gradients for each draw.
 MAX_NUTS_SIZE = 50
@@ -102,7 +103,9 @@ def _draw(program: Conditioned, options: Options, count: int, rng: np.random.Gen
 def _annealed(
     program: Conditioned, order: int, count: int, wanted: float, rng: np.random.Generator, patient: bool
 ) -> Draws | None:
-    particles, sweeps = max(int(count * ANNEALED_SHARE), FEWEST_ANNEALED), min(6 + program.size // 2, 30)
+    # More terms need more sweeps, which fewer particles pay for.
+    sweeps = min(FEWEST_SWEEPS + program.size // 2, MOST_SWEEPS)
+    particles = max(int(count * ANNEALED_SHARE * min(1, 2 * FEWEST_SWEEPS / sweeps)), FEWEST_ANNEALED)
     proposal = Proposal.defensive(program.size)
     found = anneal(program, proposal, order, particles, sweeps, rng)
     if found is not None and found.effective_size >= min(wanted, WARN_BELOW):

@@ -84,7 +84,7 @@ class Replay:
 
     def _compute(self, keys: Iterable[str]) -> None:
         wanted = set(keys).difference(self._values)
-        targets = [node for key, node in reversed(self.case.nodes.items()) if key in wanted]
+        targets = [node for key, node in self.case.nodes.items() if key in wanted][::-1]
         if not targets:
             return
         # A setting's rule reads nodes of any world, so it is worked out between replays.

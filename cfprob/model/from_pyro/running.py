@@ -134,7 +134,7 @@ class Program:
         with suppress(RuntimeError, TypeError):
             self.function = copy.deepcopy(function)
         self.store = copy.deepcopy(pyro.get_param_store().get_state())
-        self.inputs: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        self.inputs: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         self._discover()
 
     def holding(self, fixed: Mapping[str, torch.Tensor]) -> Program:

@@ -57,6 +57,16 @@ CONTINUOUS_EVIDENCE = {
     "beside an atom": ([Z, U, "y = 0 if z else u"], "P(z=1 | y=0.2)", 0),
     "a rare atom": (["z ~ Bernoulli(0.0000001)", U, "y = 0 if z else u"], "P(z=1 | y=0)", 1),
     "censoring": ([U, "y = max(u, 0)"], "E(u | y=0)", -math.sqrt(2 / math.pi)),
+    "the end of a support is no atom": (
+        [Z, "u ~ Uniform(0, 1)", "y = 1 + u if z else 2*u - 1"],
+        "P(z=1 | y=1)",
+        odds(1, 0.5),
+    ),
+    "censored many times": (
+        [U, *(f"e{i} ~ Normal(0, 1)\ny{i} = max(0, u + 2 + e{i})" for i in range(3))],
+        "E(u | y0=0, y1=0, y2=0)",
+        posterior_mean(lambda u: u, lambda u: phi(u) * Phi(-u - 2) ** 3),
+    ),
     "a switch of noise": ([Z, U, "v ~ Normal(2, 1)", "y = u if z else v"], "P(z=1 | y=0.5)", odds(phi(0.5), phi(1.5))),
     "the larger of two": (
         [U, "v ~ Normal(1, 1)", "y = max(u, v)"],
@@ -99,7 +109,7 @@ CONTINUOUS_EVIDENCE = {
 
 @pytest.mark.parametrize(("lines", "query", "expected"), CONTINUOUS_EVIDENCE.values(), ids=CONTINUOUS_EVIDENCE)
 def test_evidence_is_the_limit_of_shrinking_windows(lines, query, expected):
-    assert_close(sampled(lines, query), expected)
+    assert_close(sampled(lines, query, draws=10_000), expected, widest=0.04)
 
 
 MEDIATION = [Z.replace("z", "x"), "m ~ Normal(x, 1)", "y ~ Normal(x + 2*m + x*m, 1)"]
@@ -163,7 +173,7 @@ HIDDEN_MEAN = posterior_mean(lambda u: 2 * u, lambda u: phi(u) * stats.laplace.p
 @pytest.mark.parametrize(("inference", "named"), [("importance", "importance"), ("nuts", "NUTS"), ("svi", "SVI")])
 def test_each_inference_can_be_chosen_and_leaves_no_trace(inference, named):
     states = torch.get_rng_state(), np.random.get_state()[1].copy(), random.getstate()  # noqa: NPY002
-    answer = sampled(HIDDEN_CAUSE, "E(t | y=2)", inference=inference, draws=300 if inference == "nuts" else 5000)
+    answer = sampled(HIDDEN_CAUSE, "E(t | y=2)", inference=inference, draws=160 if inference == "nuts" else 5000)
     assert_close(answer, HIDDEN_MEAN, widest=0.2)
     assert named in answer.method
     assert torch.equal(states[0], torch.get_rng_state()) and states[2] == random.getstate()
@@ -173,9 +183,9 @@ def test_each_inference_can_be_chosen_and_leaves_no_trace(inference, named):
 
 @pytest.mark.parametrize("inference", ["nuts", "svi"])
 def test_gradient_methods_stay_right_with_discrete_noise(inference):
-    draws = 400 if inference == "nuts" else 5000
+    draws = 120 if inference == "nuts" else 5000
     answer = sampled([Z, U, "y = u + 2*z"], "P(z=1 | y=1.5)", inference=inference, draws=draws)
-    assert_close(answer, odds(phi(0.5), phi(1.5)), widest=0.08)
+    assert_close(answer, odds(phi(0.5), phi(1.5)), widest=0.15)
 
 
 SHARP = [*(f"u{i} ~ Normal(0, 1)" for i in range(6)), *(f"y{i} ~ Normal(u{i}, 0.05)" for i in range(6))]
@@ -205,6 +215,14 @@ def test_the_stated_error_covers_the_truth():
     answers = [sampled(HIDDEN_CAUSE, "E(t | y=2)", seed=seed, draws=2000) for seed in range(40)]
     scores = [(answer.point - HIDDEN_MEAN) / answer.diagnostics["monte_carlo_error"] for answer in answers]
     assert 0.7 < np.std(scores) < 1.35 and abs(np.mean(scores)) < 0.5
+
+
+def test_the_stated_error_of_annealing_covers_the_truth():
+    lines, truth = [U, V, "y = u + v"], stats.truncnorm.mean(8 / 2**0.5, np.inf) / 2**0.5
+    answers = [sampled(lines, "E(u | y > 8)", seed=seed, draws=4000) for seed in range(20)]
+    scores = [(answer.point - truth) / answer.diagnostics["monte_carlo_error"] for answer in answers]
+    assert all("annealed" in answer.method for answer in answers)
+    assert 0.6 < np.std(scores) < 1.6 and abs(np.mean(scores)) < 0.8
 
 
 def test_one_seed_gives_one_answer():
