@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests run in one process per core, so each keeps to one thread.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench docs notebooks packaging
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -27,7 +27,16 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(ONE_THREAD) $(BIN)/pytest -q -n auto
+	$(ONE_THREAD) MPLBACKEND=Agg $(BIN)/pytest -q -n auto
 
 bench: .venv/.installed-dev
 	$(ONE_THREAD) $(BIN)/python -m benchmarks $(ONLY)
+
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build --strict --quiet
+
+notebooks: .venv/.installed-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(ONE_THREAD) $(BIN)/jupyter-execute --inplace --timeout=900 notebooks/*.ipynb
+
+packaging:
+	bash .ci/packaging $(PYTHON)
