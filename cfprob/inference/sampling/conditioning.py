@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 
+from cfprob.errors import TooLarge
 from cfprob.inference.options import Options
 from cfprob.inference.sampling.moves import Choose, Gap, Invert, Solve, choice_site, shortfall
 from cfprob.inference.sampling.particles import Case, Particles
@@ -55,13 +57,14 @@ class Conditioned:
 
     Attributes:
         size: How many free terms the weight depends on.
+        deadline: When to give up, by the monotonic clock.
         order: The least number of densities with which the evidence has been met so far.
     """
 
     def __init__(self, case: Case, options: Options) -> None:
         self.case, self.tolerance, self.soften = case, options.tolerance, options.soften
         self.plan = plan_for(case, options.tolerance)
-        self.order = len(self.plan.moves)
+        self.order, self.deadline = len(self.plan.moves), math.inf
         read = [key for key in (*case.softened, *names_in(*case.conditions)) if key not in case.seen]
         copies = Counter(node.variable.name for node in case.upstream([*case.seen, *read]))
         shapes = {name: shape for name, shape in case.shapes.items() if name in copies}
@@ -101,6 +104,8 @@ class Conditioned:
 
     def weigh(self, points: np.ndarray, rng: np.random.Generator | None = None) -> Weighing:
         """Without `rng`, the noise that the weight does not read is held at 0."""
+        if time.monotonic() > self.deadline:
+            raise TooLarge("sampling had no answer that can be trusted when time_limit ran out; allow more time")
         count = len(points)
         noise = {name: np.ascontiguousarray(points[:, columns]) for name, columns in self._columns.items()}
         for name, shape in self._passive.items():

@@ -92,15 +92,16 @@ def _estimate_case(term: WorldTerm, options: Options, cases: int) -> Estimate:
         # A value that was never drawn may still have about one effective draw's worth of probability.
         error = max(error, min(possible.high - possible.low, max(np.ptp(outcome), 1.0)) / draws.effective_size)
     low, high = draws.quantiles(outcome, CENTRAL_80)
-    handler = next((name for kind, name in HANDLER_NAMES.items() if kind in replay.handlers), "factual world")
+    used = (f"under ChiRho's {name}" for kind, name in HANDLER_NAMES.items() if kind in replay.handlers)
+    where = next(used, "in one world, with nothing for ChiRho to set")
     checked = f"replaying the noise gives the evidence back, to within {missed:.1g}" if missed else None
     steps = (
         Step("abduce", _abduction_lines(case, draws)),
-        Step("predict", (f"replayed under ChiRho's {handler}: {text} has mean {mean:.4g} ± {error:.2g}",)),
+        Step("predict", (f"replayed {where}: the outcome has mean {mean:.4g} ± {error:.2g}",)),
         Step("check", (checked or _exact_check(case),)),
     )
     return Estimate(
-        f"pyro: {draws.method}, replayed under ChiRho's {handler}",
+        f"pyro: {draws.method}, replayed {where}",
         mean=np.array([mean]),
         error=np.array([error]),
         low80=np.array([low]),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +44,7 @@ def sample_noise(case: Case, options: Options, count: int, rng: np.random.Genera
     with pyro.poutine.block():
         program = Conditioned(case, options)
         draws = _draw(program, options, count, rng)
+        program.deadline = math.inf
     if draws is None:
         return None
     noise = dict(draws.noise if draws.noise is not None else program.weigh(draws.points, rng).noise)
@@ -64,13 +67,14 @@ def sample_noise(case: Case, options: Options, count: int, rng: np.random.Genera
 
 
 def _draw(program: Conditioned, options: Options, count: int, rng: np.random.Generator) -> Draws | None:
-    chosen = options.inference
+    chosen, started = options.inference, time.monotonic()
     first = max(count, FEWEST_DRAWS) if chosen in ("nuts", "svi") else count
     proposal = Proposal.defensive(program.size)
     points = proposal.draw((first, program.size), rng)
     best, hoped = importance(program, points, proposal.log_density(points), "importance sampling", rng)
     if best is None and provably_impossible(program, options):
         return None
+    program.deadline = started + (options.time_limit or math.inf)
     wanted = min(GOOD_SIZE, max(GOOD_SHARE * first, min(WARN_BELOW, first / 2)))
 
     def good(draws: Draws | None) -> bool:

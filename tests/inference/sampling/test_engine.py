@@ -198,6 +198,8 @@ def test_poor_weights_lead_to_annealing_or_to_a_refusal():
     assert "annealed" in answer.method and answer.diagnostics["effective_sample_size"] > 200
     with pytest.raises(TooLarge, match="worth only"):
         sampled(SHARP, SHARP_QUERY, inference="importance")
+    with pytest.raises(TooLarge, match="time_limit"):
+        sampled(SHARP, SHARP_QUERY, time_limit=1e-9)
 
 
 def test_few_draws_bring_a_warning():
