@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ import numpy as np
 from cfprob.errors import ImpossibleEvidence, QueryError
 from cfprob.findings import Deferred, Finding, Interval, Step, resolve
 from cfprob.identifiability.formulas.confidence import confidence_interval
-from cfprob.identifiability.formulas.derivation import as_one_term, term_formulas
+from cfprob.identifiability.formulas.derivation import as_one_term, each_formula
+from cfprob.identifiability.formulas.empty_strata import bound_empty_strata, estimate_term, stratum_text
 from cfprob.identifiability.formulas.obstacles import Blocked
 from cfprob.identifiability.formulas.plug_in import NoValue, PlugIn
 from cfprob.identifiability.formulas.printing import formula_text
@@ -27,7 +29,7 @@ from cfprob.language.trees import EVENT_OPERATORS, Name, Operation, Term, all_of
 from cfprob.model.relabelling import readable
 from cfprob.model.scm import SCM
 
-__all__ = ["estimate_term", "evaluate_formula", "quantiles"]
+__all__ = ["evaluate_formula"]
 
 METHOD = "identification formula"
 # Sums of probabilities, and solvers, are off by less than this.
@@ -35,12 +37,13 @@ ROUNDING = 1e-9
 SOLVER_ROUNDING = 1e-6
 # A stratum with fewer cases than this is worth a warning.
 FEW_CASES = 5
+FORMULAS_COMPARED = 2
 
 
 def evaluate_formula(question: Question, options: Options) -> Finding | None:
     """The plug-in estimate, or `None` where no formula fits the tables.
 
-    Where the formula needs a stratum that has no row, the finding is the whole range, with a warning that names it.
+    Where the formula needs a stratum that has no row, the finding has outer bounds and a warning that names it.
     """
     regimes = regimes_of(question.tables)
     if not regimes:
@@ -49,10 +52,10 @@ def evaluate_formula(question: Question, options: Options) -> Finding | None:
         terms = [estimate_term(question.model, term, regimes) for term in question.terms]
     except Blocked:
         combined = as_one_term(question)
-        found = combined and evaluate_formula(combined, options)
+        found = evaluate_formula(combined, options) if combined else None
         return found and replace(found, values=None, interval80=None, samples=None)
     except NoValue as gap:
-        return _empty_stratum(question, gap)
+        return bound_empty_strata(question, regimes, gap, options)
     point = float(evaluate(question.formula, {str(position): term.value for position, term in enumerate(terms)}))
     if not math.isfinite(point):
         raise QueryError("the query is undefined on these tables: it divides by a term that is 0, or takes its log")
@@ -73,38 +76,10 @@ def evaluate_formula(question: Question, options: Options) -> Finding | None:
     return _with_outcome(finding, question, terms[0], options) if question.one_outcome else finding
 
 
-def estimate_term(model: SCM, term: WorldTerm, regimes: Sequence[Regime]) -> PlugIn:
-    """The first of the term's formulas that the tables can fill. Raises `Blocked` or `NoValue` where none can."""
-    gaps = []
-    for formula in term_formulas(model, term, regimes, use_stated=True):
-        try:
-            return PlugIn(formula, regimes)
-        except NoValue as gap:
-            gaps.append(gap)
-        except TooManyCells:
-            gaps.append(NoValue())
-    raise next((gap for gap in gaps if gap.stratum), gaps[0])
-
-
-def quantiles(values: np.ndarray, masses: np.ndarray, shares: Sequence[float]) -> tuple[float, ...]:
+def _quantiles(values: np.ndarray, masses: np.ndarray, shares: Sequence[float]) -> tuple[float, ...]:
     """For each share, the least of the increasing `values` that has that much mass at or below it."""
     places = np.searchsorted(np.cumsum(masses) / masses.sum(), np.asarray(shares) - ROUNDING)
     return tuple(values[np.minimum(places, len(values) - 1)].tolist())
-
-
-def _stratum_text(model: SCM, stratum: dict[str, float]) -> str:
-    return ", ".join(f"{name}={model.variables[name].domain.text(code)}" for name, code in stratum.items())
-
-
-def _empty_stratum(question: Question, gap: NoValue) -> Finding | None:
-    model = question.model
-    if not gap.stratum or not all(model.variables[name].domain.finite for name in gap.stratum):
-        return None
-    warning = (
-        f"the graph identifies this query, but its formula needs cases with {_stratum_text(model, dict(gap.stratum))}, "
-        "and that stratum is empty"
-    )
-    return Finding(question.range, identified=False, method="range of the domains", sharp=False, warnings=(warning,))
 
 
 def _under_assumptions(question: Question, point: float, options: Options) -> Finding | None:
@@ -155,7 +130,7 @@ def _thin_strata(model: SCM, terms: Sequence[PlugIn]) -> list[str]:
         return []
     size, stratum = thinnest
     cases = "a single case" if size == 1 else f"only {size:.3g} cases"
-    return [f"the estimate leans on {cases} with {_stratum_text(model, stratum)}; read the confidence interval"]
+    return [f"the estimate leans on {cases} with {stratum_text(model, stratum)}; read the confidence interval"]
 
 
 def _with_outcome(finding: Finding, question: Question, term: PlugIn, options: Options) -> Finding:
@@ -171,7 +146,7 @@ def _with_outcome(finding: Finding, question: Question, term: PlugIn, options: O
     return replace(
         finding,
         values=frozenset(values.tolist()) if placed.outcome_domain.finite else None,
-        interval80=quantiles(values, masses, CENTRAL_80),  # type: ignore[arg-type]
+        interval80=_quantiles(values, masses, CENTRAL_80),  # type: ignore[arg-type]
         samples=Deferred(_draws, values, masses, options.seed),
     )
 
@@ -208,7 +183,7 @@ def _steps(question: Question, terms: Sequence[PlugIn], point: float) -> tuple[S
         size = f"{table.size:,.0f} cases" if table.size else "exact shares"
         abduce.append(f"Each factor is a share or a mean among the cases that meet its conditions ({size}).")
     if thinnest := _thinnest(terms):
-        stratum = _stratum_text(question.model, thinnest[1])
+        stratum = stratum_text(question.model, thinnest[1])
         check.append(f"No stratum that is needed is empty; the smallest, {stratum}, has {thinnest[0]:,.6g} cases.")
     for source, placed, term in zip(question.sources, question.terms, terms, strict=True):
         others = _other_values(question.model, placed, term)
@@ -223,7 +198,7 @@ def _steps(question: Question, terms: Sequence[PlugIn], point: float) -> tuple[S
 
 def _other_values(model: SCM, placed: WorldTerm, term: PlugIn) -> list[float]:
     values = []
-    for formula in term_formulas(model, placed, term.regimes, use_stated=True):
+    for formula in islice(each_formula(model, placed, term.regimes, use_stated=True), FORMULAS_COMPARED):
         try:
             values += [] if formula == term.formula else [PlugIn(formula, term.regimes).value]
         except (NoValue, TooManyCells):

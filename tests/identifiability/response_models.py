@@ -50,7 +50,9 @@ class ResponseModel:
         """A variable for each combination of functions. A setting is a number or a `(name, settings)` pair."""
         shape = [len(functions) for functions in self.functions.values()]
         if name in (forced := dict(settings)):
-            return self.value(*forced[name]) if isinstance(forced[name], tuple) else np.full(np.prod(shape), forced[name])
+            return (
+                self.value(*forced[name]) if isinstance(forced[name], tuple) else np.full(np.prod(shape), forced[name])
+            )
         row = 0
         for parent in self.parents[name]:
             row = row * self.sizes[parent] + self.value(parent, settings)
@@ -123,3 +125,11 @@ def query_text(outcome, given):
 
     sides = [", ".join(f"{name_text(n, s)}={v}" for n, s, v in side) for side in (outcome, given) if side]
     return f"P({' | '.join(sides)})"
+
+
+def regimes_for(model, seed):
+    """Observation alone, mostly; else an experiment on one variable, with or without it."""
+    if seed % 3:
+        return [()]
+    name = "abc"[seed // 3 % 3]
+    return [()] * (1 - seed % 2) + [((name, value),) for value in range(model.sizes[name])]

@@ -16,7 +16,7 @@ from cfprob.identifiability.formulas.obstacles import listed
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pinned
-from cfprob.language.printing import quote_name, value_text
+from cfprob.language.printing import quote_name
 from cfprob.language.trees import Constant, Name, Operation, Setting, names_in, walk
 from cfprob.model.relabelling import readable
 from cfprob.model.scm import SCM
@@ -69,7 +69,7 @@ def _ranges(question: Question) -> Iterator[Experiment]:
             continue
         seen = np.concatenate([[], *(table.columns.get(name, []) for table in question.tables)])
         if variable.domain_origin == "data":
-            line = f"{quote_name(name)} in [{value_text(math.floor(np.nanmin(seen)))}, {value_text(math.ceil(np.nanmax(seen)))}]"
+            line = f"{quote_name(name)} in [{math.floor(np.nanmin(seen))}, {math.ceil(np.nanmax(seen))}]"
             description = f"Declare the range of {name}; this one only spans the values seen, so widen it if need be."
             yield Experiment("assume", description, (name,), line=line)
 

@@ -169,7 +169,7 @@ class _Planner:
         unseen = self.ordered(self.relevant - self.usual)
         if not unseen or self.watching_settles(()):
             return
-        enough = [(name,) for name in unseen[:MOST_DESIGNS] if self.watching_settles([name])]
+        enough: list[tuple[str, ...]] = [(name,) for name in unseen[:MOST_DESIGNS] if self.watching_settles([name])]
         for names in enough or ([unseen] if self.watching_settles(unseen) else []):
             description = f"Measure {listed(names)} as well, in the same cases as the rest."
             yield Experiment("measure", description, names, self.price(names), *SETTLED)

@@ -14,7 +14,17 @@ from cfprob.inference.questions import Question, WorldTerm
 from cfprob.language.trees import names_in
 from cfprob.model.scm import SCM
 
-__all__ = ["as_one_term", "derive", "named_variables", "set_variables", "term_formulas", "usable_mechanisms"]
+__all__ = [
+    "as_one_term",
+    "derive",
+    "each_formula",
+    "named_variables",
+    "set_variables",
+    "usable_mechanisms",
+]
+
+# A formula over this many variables takes a few milliseconds to derive.
+FEW_VARIABLES = 20
 
 
 def derive(question: Question, regimes: Sequence[Regime], use_stated: bool = False) -> Arithmetic:
@@ -23,7 +33,7 @@ def derive(question: Question, regimes: Sequence[Regime], use_stated: bool = Fal
     With `use_stated`, a stated equation or law stands in the formula as it is, in place of its estimate.
     """
     try:
-        parts = [term_formulas(question.model, term, regimes, use_stated)[0] for term in question.terms]
+        parts = [next(each_formula(question.model, term, regimes, use_stated)) for term in question.terms]
     except Blocked as blocked:
         if (combined := as_one_term(question)) is None:
             raise
@@ -39,18 +49,30 @@ def as_one_term(question: Question) -> Question | None:
     return merged_terms(question) if len(question.terms) > 1 else None
 
 
-def term_formulas(model: SCM, term: WorldTerm, regimes: Sequence[Regime], use_stated: bool) -> list[Formula]:
-    """Every formula found for a term, shortest first. Raises `Blocked` where there is none."""
-    found, blocks = [], []
-    for observed, joining in _views(model, term, regimes, use_stated):
-        stated = usable_mechanisms(model, term, observed) if use_stated else frozenset()
-        try:
-            found.append(Factoriser(model, regimes, observed, stated, joining).term(term))
-        except Blocked as blocked:
-            blocks.append(blocked)
+def each_formula(model: SCM, term: WorldTerm, regimes: Sequence[Regime], use_stated: bool) -> Iterator[Formula]:
+    """A term's formulas, shortest first, with those over many variables derived on need. Raises `Blocked` if none."""
+    views = list(_views(model, term, regimes, use_stated))
+    small = [view for view in views if len(view[0]) <= FEW_VARIABLES]
+    found: dict[Formula, None] = {}
+    blocks = {}
+    for batch in (small, *([view] for view in sorted(views, key=lambda view: len(view[0])) if view not in small)):
+        fresh: dict[Formula, None] = {}
+        for observed, joining in batch:
+            if observed in blocks:
+                continue
+            stated = usable_mechanisms(model, term, observed) if use_stated else frozenset()
+            try:
+                fresh[Factoriser(model, regimes, observed, stated, joining).term(term)] = None
+            except Blocked as blocked:
+                blocks[observed] = blocked
+        yield from sorted((formula for formula in fresh if formula not in found), key=_length)
+        found |= fresh
     if not found:
-        raise blocks[0]
-    return sorted(dict.fromkeys(found), key=lambda formula: sum(1 + len(assigned(leaf)) for leaf in leaves(formula)))
+        raise blocks[views[0][0]]
+
+
+def _length(formula: Formula) -> int:
+    return sum(1 + len(assigned(leaf)) for leaf in leaves(formula))
 
 
 def set_variables(term: WorldTerm) -> set[str]:

@@ -38,12 +38,14 @@ def addends(expression: Expression) -> Addends:
             case Operation("+" | "neg" as operator, operands):
                 for operand in operands:
                     collect(operand, weight if operator == "+" else -weight)
-                return None
+                return
             case Operation("/", (above, below)) if not names_in(below) and evaluate(below, {}):
-                return collect(above, weight / float(evaluate(below, {})))
+                collect(above, weight / float(evaluate(below, {})))
+                return
             case Operation("*", operands) if len(varying := [o for o in operands if names_in(o)]) == 1:
                 scale = math.prod(float(evaluate(operand, {})) for operand in operands if not names_in(operand))
-                return collect(varying[0], weight * scale)
+                collect(varying[0], weight * scale)
+                return
         found[node] = found.get(node, 0.0) + weight
 
     collect(expression, 1.0)

@@ -17,6 +17,7 @@ from cfprob.identifiability.formulas.trees import (
     Formula,
     Function,
     Index,
+    Leaf,
     Linear,
     Mean,
     Probability,
@@ -45,10 +46,12 @@ Scope = Mapping[Index, tuple[int, np.ndarray]]
 
 
 class NoValue(Exception):
-    """The formula cannot be evaluated on these tables. `stratum` is one that it needs and no row is in, if that is why."""
+    """A formula cannot be evaluated on these tables. If an empty stratum is why, the arguments say where it is."""
 
-    def __init__(self, stratum: Mapping[str, float] | None = None) -> None:
-        self.stratum = stratum
+    def __init__(
+        self, stratum: Mapping[str, float] | None = None, formula: Formula | None = None, leaf: Leaf | None = None
+    ) -> None:
+        self.stratum, self.formula, self.leaf = stratum, formula, leaf
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,10 +99,13 @@ def group_numbers(columns: Sequence[np.ndarray], length: int) -> np.ndarray:
 
 
 class PlugIn:
-    """Evaluates one term's formula. Raises `NoValue` or `TooManyCells` where it cannot."""
+    """Evaluates one term's formula. Raises `NoValue` or `TooManyCells` where it cannot.
 
-    def __init__(self, formula: Formula, regimes: Sequence[Regime]) -> None:
-        self.formula, self.regimes = formula, regimes
+    With `filling`, one leaf may have empty strata, which take that value.
+    """
+
+    def __init__(self, formula: Formula, regimes: Sequence[Regime], filling: tuple[Leaf, float] | None = None) -> None:
+        self.formula, self.regimes, self._filling = formula, regimes, filling
         self.readings: list[Reading] = []
         self._outcomes: list[Tensor] = []
         self._gaps: list[tuple[Tensor, np.ndarray]] = []
@@ -108,9 +114,9 @@ class PlugIn:
         backward(root)
         del self._axes
         self.value = float(root.values)
-        for reading in self.readings:
+        for reading in (reading for reading in self.readings if not filling or reading.leaf != filling[0]):
             for position in np.flatnonzero(reading.needed() & (reading.sizes.ravel() == 0))[:1]:
-                raise NoValue(reading.stratum(position))
+                raise NoValue(reading.stratum(position), formula, reading.leaf)
         if any((np.abs(tensor.gradient) > NEGLIGIBLE_GRADIENT)[gaps].any() for tensor, gaps in self._gaps):
             raise NoValue
 
@@ -148,12 +154,12 @@ class PlugIn:
         return combine(formula.weights, [self._tensor(part, scope) for part in formula.parts])
 
     def _bind(self, total: Sum, scope: Scope) -> Scope:
-        """Indices that always occur together share an axis over the combinations seen, so covariates do not multiply."""
+        """Indices that always occur together share one axis over the combinations seen, which the rows limit."""
         places: dict[Index, list[tuple[int, object]]] = {index: [] for index in total.indices}
         for position, leaf in enumerate(leaves(total.body)):
             for entry in assigned(leaf):
                 if entry[1] in places:
-                    places[entry[1]].append((position, isinstance(leaf, Probability) and entry in leaf.outcomes))  # type: ignore[index]
+                    places[entry[1]].append((position, isinstance(leaf, Probability) and entry in leaf.outcomes))
         inner = {index: bound for index, bound in scope.items() if index not in places}
         for factor in (factor for factor in factors_of(total.body) if isinstance(factor, Probability)):
             groups: dict[object, dict[Index, str]] = {}
@@ -234,7 +240,8 @@ class PlugIn:
         sizes = np.bincount(strata, weights, int(np.prod(stratum_shape))).reshape(stratum_shape)
         totals = np.bincount(cells, weights * amounts, int(np.prod(shape))).reshape(shape)
         gaps = ~np.isfinite(totals)
-        tensor = Tensor(axes, np.divide(totals, sizes, out=np.ones(shape), where=(sizes > 0) & ~gaps))
+        filler = self._filling[1] if self._filling and leaf == self._filling[0] else 1.0
+        tensor = Tensor(axes, np.divide(totals, sizes, out=np.full(shape, float(filler)), where=(sizes > 0) & ~gaps))
         self._gaps.append((tensor, gaps))
         amounts = np.where(np.isfinite(amounts), amounts, 0.0)
         self.readings.append(Reading(leaf, table, tensor, rows, strata, cells, amounts, sizes, scope))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -95,7 +96,7 @@ def combine(weights: Sequence[float], parts: Sequence[Tensor]) -> Tensor:
     """A weighted sum of tensors with no axes."""
     pairs = list(zip(weights, parts, strict=True))
     total = np.asarray(sum(weight * float(part.values) for weight, part in pairs), dtype=float)
-    return Tensor((), total, [(part, np.float64(weight).__mul__) for weight, part in pairs])
+    return Tensor((), total, [(part, partial(np.multiply, weight)) for weight, part in pairs])
 
 
 def backward(root: Tensor) -> None:

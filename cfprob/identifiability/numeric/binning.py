@@ -33,8 +33,7 @@ def bound_by_bins(question: Question, outcome: str, options: Options) -> Finding
         return None
     starts = _thresholds(term, outcome)
     rounded = _rounded_terms(question, outcome, starts)
-    exact = rounded is not None and rounded[0] == rounded[1]
-    if not exact:
+    if not starts or rounded is None or rounded[0] != rounded[1]:
         seen = np.concatenate([column[~np.isnan(column)] for column, _ in columns])
         bins = int(min(MOST_BINS, max(2, min(table.size or math.inf for _, table in columns) / LEAST_CASES_IN_A_BIN)))
         starts = sorted(
@@ -44,7 +43,7 @@ def bound_by_bins(question: Question, outcome: str, options: Options) -> Finding
     starts = [start for start in starts if domain.low < start <= domain.high]
     if rounded is None or not starts:
         return None
-    stand_in = StandIn(question, outcome, len(starts) + 1)
+    stand_in, exact = StandIn(question, outcome, len(starts) + 1), rounded[0] == rounded[1]
 
     def spread(column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         levels = np.where(np.isnan(column), np.nan, np.searchsorted(starts, column, side="right"))
@@ -108,7 +107,7 @@ def _rounded_terms(question: Question, outcome: str, starts: list[float]) -> tup
         return (replace(term, given=tuple(given)),) * 2
     if (sides := _rounded(term.outcome, question, outcome, bins)) is None:
         return None
-    low, high = (side and Term("E", side, tuple(given)) for side in sides)
+    low, high = (Term("E", side, tuple(given)) if side else None for side in sides)
     return low, high
 
 

@@ -193,7 +193,7 @@ def outcome_interval(question: Question, options: Options) -> Interval | None:
         def chance_at_most(threshold: float) -> Interval | None:
             event = replace(source, kind="P", outcome=Operation("<=", (source.outcome, Constant(threshold))))
             found = bound_means(question.with_query(event), outcome, options)
-            return found and found.bounds
+            return found.bounds if found else None
 
     else:
         return question.range
@@ -204,7 +204,7 @@ def _widest_quantiles(
     thresholds: Sequence[float] | np.ndarray, chance_at_most: Callable[[float], Interval | None], limits: Interval
 ) -> Interval:
     def first_to_reach(share: float, end: int) -> int:
-        return bisect_left(thresholds, share - ROUNDING, key=lambda t: (chance_at_most(float(t)) or (0.0, 1.0))[end])  # type: ignore[arg-type]
+        return bisect_left(thresholds, share - ROUNDING, key=lambda t: (chance_at_most(float(t)) or (0.0, 1.0))[end])
 
     low, high = first_to_reach(CENTRAL_80[0], 1), first_to_reach(CENTRAL_80[1], 0)
     return (

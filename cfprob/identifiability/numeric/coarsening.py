@@ -134,7 +134,7 @@ def usable_tables(tables: Sequence[Observations], numbers: set[str], kept: str |
 
 @dataclass(frozen=True)
 class StandIn:
-    """`levels` is the size of its domain. `rising` is 1 if it never falls as the outcome rises, -1 if it never rises."""
+    """It has `levels` values. `rising` is 1 if it never falls as the outcome rises, and -1 if it never rises."""
 
     question: Question
     outcome: str

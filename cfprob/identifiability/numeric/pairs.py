@@ -111,7 +111,7 @@ def pairing_of(question: Question, outcome: str, options: Options) -> Pairing | 
         strata = strata_from_tables(question, term, keys) if question.tables else None
     else:
         strata = strata_from_laws(question, term, keys, options) if isinstance(variable.mechanism, Law) else None
-    return strata and Pairing(keys, strata, variable.coupling if strata.complete else None, own)
+    return Pairing(keys, strata, variable.coupling if strata.complete else None, own) if strata else None
 
 
 def bound_pair(question: Question, outcome: str, options: Options) -> Finding | None:
@@ -134,7 +134,7 @@ def bound_pair(question: Question, outcome: str, options: Options) -> Finding | 
     identified = pairing.coupling is not None and not strata.resolution
     bounds = float(ends[0] - margin[0]), float(ends[1] + margin[1])
     gaps = np.array([math.sqrt(1 / part.first.cases + 1 / part.second.cases) for part in strata.parts])
-    interval: Deferred[Interval] | Interval | None = None
+    interval: Deferred[Interval | None] | Interval | None = None
     warnings = []
     if gaps.any() and event and not identified:
         interval = _band(bounds, masses, gaps, across, options.level)
@@ -192,5 +192,6 @@ def _steps(pairing: Pairing, rows: np.ndarray, bounds: Interval) -> tuple[Step, 
     ]
     how = f"by their {pairing.coupling} noise" if pairing.coupling else "in the worst way and in the best"
     predict = f"Pairing the two laws {how}, in each of {len(parts)} strata, gives {bounds[0]:.6g} to {bounds[1]:.6g}."
-    check = f"The strata's masses sum to {sum(p.mass for p in parts):.6g}; their own ends lie in [{rows.min():.6g}, {rows.max():.6g}]."
+    total = sum(part.mass for part in parts)
+    check = f"The strata's masses sum to {total:.6g}; their own ends lie in [{rows.min():.6g}, {rows.max():.6g}]."
     return Step("abduce", tuple(abduce)), Step("predict", (predict,)), Step("check", (check,))

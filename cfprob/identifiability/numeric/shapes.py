@@ -67,7 +67,7 @@ def interaction(expression: Expression, first: str, second: str) -> int | None:
                 return 0
             case Operation("abs" | "softplus" | "exp", (inner,)):
                 return convex_in(inner)
-            case Operation("**", (inner, Constant(float(power) | int(power)))) if power > 0 and power % 2 == 0:
+            case Operation("**", (inner, Constant(power))) if float(power) > 0 and float(power) % 2 == 0:
                 return convex_in(inner)
             case Operation("max" | "min" as operator, (left, right)):
                 affine = convex_in(left) is not None and convex_in(right) is not None

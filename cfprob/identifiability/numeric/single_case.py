@@ -110,6 +110,8 @@ def _by_coupling(strata: Strata, carrier: _Carrier, options: Options) -> Finding
         ),
         Step("check", (f"Both laws come from cases with the same other causes, in {len(strata.parts)} strata.",)),
     )
-    interval = Deferred(bootstrap, strata, carrier, options) if np.isfinite(source.cases) else None
+    interval: Deferred[Interval | None] | None = (
+        Deferred(bootstrap, strata, carrier, options) if np.isfinite(source.cases) else None
+    )
     method = f"{carrier.coupling} coupling"
     return Finding(bounds, single, method, single, confidence_interval=interval, interval80=bounds, steps=steps)

@@ -148,7 +148,7 @@ def _split(arms: list[PlugIn], term: WorldTerm, shared: list[str]) -> Strata | N
         members = np.split(np.argsort(side, kind="stable"), np.cumsum(np.bincount(side))[:-1])
         laws.append([_atoms(values[own], masses[own], None if counts is None else counts[own]) for own in members])
     cases = min((reading.table.size or np.inf for arm in arms for reading in arm.readings), default=np.inf)
-    return Strata(tuple(map(Stratum, totals[0].tolist(), *laws)), complete=False, cases=cases)
+    return Strata(tuple(map(Stratum, totals[0].tolist(), laws[0], laws[1])), complete=False, cases=cases)
 
 
 def strata_from_laws(question: Question, term: WorldTerm, keys: tuple[str, str], options: Options) -> Strata | None:
