@@ -16,6 +16,7 @@ from cfprob.identifiability.programs.polynomials import combine
 from cfprob.identifiability.programs.program import Budget
 from cfprob.identifiability.programs.search import Search, compile_question, open_search
 from cfprob.identifiability.programs.solving import NEGLIGIBLE
+from cfprob.identifiability.programs.supports import MAY_BE_ZERO, bound_by_support, support_of
 from cfprob.identifiability.programs.twins import determined_for_any_table
 from cfprob.identifiability.programs.witnesses import witnesses_of
 from cfprob.inference.options import Options
@@ -23,11 +24,13 @@ from cfprob.inference.questions import Question
 
 __all__ = ["find_bounds"]
 
-# As shares of the query's range: a bound this near a real model's value is sharp, and bounds this near each other meet.
+# As shares of the query's range: a bound this near a real model's value is sharp; the solvers' own error, by whether
+# the program is linear; and the error of plain arithmetic.
 SHARP_GAP = 5e-5
-MEETING = {"linear": 1e-10, "polynomial": 3e-6}
+ROUNDING = {True: 1e-10, False: 3e-6}
+ARITHMETIC = 1e-13
+SAME_DIGITS = 1e-4
 LUCKY = "the bounds meet only because of the counts in this sample; other counts would leave a gap"
-MAY_BE_ZERO = "the condition may have probability zero; the bounds range over the models in which it can happen"
 CONDITION_WORK_SHARE = 0.02
 
 
@@ -40,6 +43,8 @@ def find_bounds(question: Question, options: Options) -> Finding | None:
     """
     if _reads_a_number(question):
         return None
+    if found := bound_by_support(question, options):
+        return found
     budget = Budget(options)
     try:
         search = open_search(question, *compile_question(question, budget), budget)
@@ -48,9 +53,8 @@ def find_bounds(question: Question, options: Options) -> Finding | None:
         return None
     except (TooLarge, Infeasible):
         warning = "the program for the bounds is past the budget; raise budget= to search further"
-        return Finding(
-            question.range, identified=False, method="range of the domains", sharp=False, warnings=(warning,)
-        )
+        values = Deferred(support_of, question, options) if question.one_outcome else None
+        return Finding(question.range, False, "range of the domains", sharp=False, values=values, warnings=(warning,))
 
 
 def _reads_a_number(question: Question) -> bool:
@@ -65,12 +69,16 @@ def _finding(question: Question, options: Options, search: Search, ends: tuple[E
     linear = not any("SCIP" in name for name in solver.methods)
     method, width = " and ".join(solver.methods) or "linear program in HiGHS", question.range[1] - question.range[0]
     unit = width if math.isfinite(width) else max([1.0, *(abs(e.bound) for e in ends if math.isfinite(e.bound))])
-    meeting = unit * MEETING["linear" if linear else "polynomial"]
-    bounds = _snapped((min(lower.bound, upper.bound), max(lower.bound, upper.bound)), question.range, meeting)
-    sampled, meet = any(row.sampled for row in search.main.constraints), bounds[1] - bounds[0] <= meeting
-    identified = meet and (not sampled or determined_for_any_table(search.knowledge, search.objective, solver.budget))
+    bounds, rounding = (min(lower.bound, upper.bound), max(lower.bound, upper.bound)), unit * ROUNDING[linear]
+    # A rare event's bounds are close in absolute terms, and may still differ by a factor of two.
+    meet = bounds[1] - bounds[0] <= min(rounding, unit * ARITHMETIC + SAME_DIGITS * max(map(abs, bounds)))
     if meet:
-        bounds = (sum(bounds) / 2, sum(bounds) / 2)
+        point = _snapped(sum(bounds) / 2, question.range, unit * ARITHMETIC)
+        bounds = point, point
+    else:
+        bounds = _snapped(bounds[0], question.range[:1], rounding), _snapped(bounds[1], question.range[1:], rounding)
+    sampled = any(row.sampled for row in search.main.constraints)
+    identified = meet and (not sampled or determined_for_any_table(search.knowledge, search.objective, solver.budget))
     reached = [end.bound == end.value or abs(end.bound - end.value) <= SHARP_GAP * unit for end in ends]
     sharp = identified or search.tight and all(reached)
     values = sorted(end.value for end in ends if end.point) if search.tight else []
@@ -99,10 +107,9 @@ def _finding(question: Question, options: Options, search: Search, ends: tuple[E
     )
 
 
-def _snapped(bounds: Interval, limits: Interval, tolerance: float) -> Interval:
-    """An end that only the solver's rounding keeps off the end of the range is that end."""
-    low, high = (next((limit for limit in limits if abs(limit - end) <= tolerance), end) for end in bounds)
-    return (limits[0] if low == limits[0] else bounds[0]), (limits[1] if high == limits[1] else bounds[1])
+def _snapped(end: float, limits: Sequence[float], tolerance: float) -> float:
+    """An end that only rounding keeps off a limit of the range is that limit."""
+    return next((limit for limit in limits if abs(limit - end) <= tolerance), end)
 
 
 def _may_be_zero(search: Search) -> bool:

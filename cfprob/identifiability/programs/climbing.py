@@ -1,7 +1,7 @@
 """Local search for a polynomial objective under linear constraints. It finds real models, and proves nothing."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from cfprob.language.evaluation import evaluate
 __all__ = ["descend"]
 
 MAX_STEPS = 12
-STEP_SHARES = (1.0, 0.5, 0.2, 0.05)
+STEP_SHARES = (0.5, 0.1)
 # The starts allowed, times the monomials in the objective.
 RESTART_WORK = 20_000
 DIFFERENCE_STEP = 1e-6
@@ -34,16 +34,22 @@ def descend(
         value = objective.at(point.values)
         for _ in range(MAX_STEPS if math.isfinite(value) else 0):
             target = program.minimise(_slope(objective, point.values)).point or point
-            tried = [Point.blend([target, point], [share, 1 - share]) for share in STEP_SHARES]
-            values = np.nan_to_num([objective.at(step.values) for step in tried], nan=math.inf)
-            if values.min() > value - precision / 100:
+            step = next(
+                (s for s in _steps_towards(target, point) if objective.at(s.values) < value - precision / 10), None
+            )
+            if step is None:
                 break
-            point, value = tried[values.argmin()], float(values.min())
+            point, value = step, objective.at(step.values)
         if value < best.value:
             best = End(min(bound, value), value, point)
         if best.value <= bound + precision or not program.budget.seconds_left:
             break
     return best
+
+
+def _steps_towards(target: Point, point: Point) -> Iterator[Point]:
+    yield target
+    yield from (Point.blend([target, point], [share, 1 - share]) for share in STEP_SHARES)
 
 
 def _slope(objective: Objective, values: Mapping[int, float]) -> Polynomial:

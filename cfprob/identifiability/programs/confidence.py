@@ -27,8 +27,8 @@ def confidence_interval(
 ) -> Interval:
     """`deviance` is that of the nearest tables that fit, which the region must hold with room to spare.
 
-    Where the bounds came from a `linear` program, products arise only from the small moves that the region allows. The
-    region curves far more than they do, so local search finds the ends. A quotient can blow up, and is searched in full.
+    Where the bounds came from a `linear` program, products arise only from the small moves that the region allows.
+    The region curves far more than they do, so local search finds the ends, unless a quotient can blow up.
     """
     budget = Budget(options)
     with suppress(TooLarge, Infeasible):
@@ -37,12 +37,13 @@ def confidence_interval(
         main = knowledge.program(objective.polynomials, exact=False)[0].parts(objective.polynomials)[0]
         tail = 1 - options.level
         radius = max(chi_square_quantile(freedom_of(main), tail), deviance + chi_square_quantile(1, tail))
-        program = region_of(main, radius).within(radius)
+        region = region_of(main, radius)
+        program = region.within(radius)
         rows = [*program.constraints, *(possible(term.bottom, "") for term in objective.terms)]
         solver = Solver(program.with_constraints(rows), objective.polynomials, budget, GAP, WORK_SHARE)
         local = linear and solver.program.linear and solver.linear.feasible and objective.as_ratio(1) is None
         if local and all(map(math.isfinite, question.range)):
-            low, high = solver.local_extremes(objective)
+            low, high = solver.local_extremes(objective, region.deviance)
         else:
             low, high = (end.bound for end in solver.extremes(objective))
         return min(low, bounds[0]), max(high, bounds[1])

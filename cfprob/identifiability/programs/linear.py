@@ -26,7 +26,7 @@ MAX_WORK = 3e9
 WORK_PER_ROUND = 50_000
 # Types sought in each round.
 BATCH = 48
-PRIMAL_SIMPLEX = 4
+DUAL_SIMPLEX, PRIMAL_SIMPLEX = 1, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,6 @@ class LinearProgram:
             "output_flag": False,
             "presolve": "off",
             "solver": "simplex",
-            "simplex_strategy": PRIMAL_SIMPLEX,
             "primal_feasibility_tolerance": TOLERANCE,
             "dual_feasibility_tolerance": TOLERANCE,
             "small_matrix_value": 1e-12,
@@ -85,6 +84,8 @@ class LinearProgram:
             self.highs.setOptionValue(option, value)
         self.blocks = blocks_of(program.unknowns, indices if typed else (), forbidden_atoms(program))
         self._build(np.array([program.unknowns.limits[index] for index in indices]).reshape(-1, 2))
+        # New columns keep a basis primal feasible. Otherwise the dual method is quicker, by flipping many bounds at once.
+        self.highs.setOptionValue("simplex_strategy", PRIMAL_SIMPLEX if self.generated else DUAL_SIMPLEX)
         self.feasible = self._find_feasible()
 
     @property
@@ -217,10 +218,11 @@ class LinearProgram:
             self.highs.addVar(0, 0)
         if self.budget.seconds_left < math.inf:
             self.highs.setOptionValue("time_limit", self.highs.getRunTime() + self.budget.seconds_left)
+        per_step = (self.highs.getNumNz() + 20 * self.highs.getNumRow()) / 4 + 1
+        self.highs.setOptionValue("simplex_iteration_limit", int(min(MAX_WORK * self.budget.scale / per_step, 2e9)))
         for _ in range(2):
             self.highs.run()
-            steps = self.highs.getInfoValue("simplex_iteration_count")[1]
-            self.work += WORK_PER_ROUND + max(steps, 0) * (self.highs.getNumNz() + 20 * self.highs.getNumRow()) / 4
+            self.work += WORK_PER_ROUND + max(self.highs.getInfoValue("simplex_iteration_count")[1], 0) * per_step
             if self.highs.getModelStatus() == self._optimal:
                 return True
             self.highs.clearSolver()  # A warm start can stall on rounding where a fresh one does not.

@@ -9,6 +9,7 @@ from cfprob.identifiability.programs.polynomials import ONE, Polynomial, combine
 from cfprob.identifiability.programs.program import Budget
 from cfprob.identifiability.programs.search import compile_question, open_search
 from cfprob.identifiability.programs.solving import NEGLIGIBLE, Solver
+from cfprob.identifiability.programs.supports import support_of
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 
@@ -30,6 +31,8 @@ def _law(question: Question, options: Options) -> tuple[Solver, dict[float, Poly
 
 
 def possible_values(question: Question, options: Options) -> frozenset[float] | None:
+    if support := support_of(question, options):
+        return support
     try:
         solver, law, _ = _law(question, options)
     except TooLarge:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -19,6 +19,7 @@ import numpy as np
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.polynomials import (
     Polynomial,
+    Ratio,
     combine,
     constant,
     degree,
@@ -177,6 +178,7 @@ class Program:
     def presolved(self) -> tuple[Program, dict[int, float]]:
         """The unknowns that a constraint fixes on its own, and the program with those put into every product."""
         rows = [row.unscaled() for row in self.constraints if row.kind != "likelihood"]
+        rows += _cross_products(self.constraints)
         pins, waiting = dict[int, float](), [row for row in rows if row.low == row.high]
         while waiting:
             before, unsettled = len(pins), []
@@ -233,6 +235,21 @@ class Program:
             rows[group_of[link[0]]].append(row)
         main, *others = map(self.with_constraints, rows)
         return main, others
+
+
+def _cross_products(constraints: Iterable[Constraint]) -> Iterator[Constraint]:
+    """Two selected cells that share a factor, such as the chance of selection, have a ratio that is free of it.
+
+    That still binds as the chance of selection nears zero, where the cells' own constraints stop doing so.
+    """
+    latest: dict[tuple[int, int], Constraint] = {}
+    for row in (row for row in constraints if row.scale and row.low and row.polynomial and row.kind != "likelihood"):
+        for index in sorted(set.intersection(*map(set, row.polynomial))):
+            other, latest[id(row.scale), index] = latest.get((id(row.scale), index)), row
+            if other is not None:
+                ratio, total = Ratio(row.polynomial, other.polynomial).reduced(), row.low + other.low
+                difference = combine([(other.low / total, ratio.top), (-row.low / total, ratio.bottom)])
+                yield Constraint(difference, 0, 0, row.source, "derived")
 
 
 def _linearised(row: Constraint, pins: Mapping[int, float]) -> Constraint:

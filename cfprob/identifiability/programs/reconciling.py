@@ -29,6 +29,8 @@ SPARSE_INFLATION = 1.4
 ZOOMS = (1.0, 0.05, 0.002)
 # The deviance is wanted only to this much.
 DEVIANCE_GAP = 1e-5
+# A good fit is found at once. Proving that none is better is worth the work only if it is a bad one.
+NODE_SHARE = 0.002
 TERMS_SHOWN = 8
 
 
@@ -57,7 +59,7 @@ def freedom_of(program: Program) -> float:
 def reconcile(knowledge: Knowledge, budget: Budget, quick: bool = False) -> Reconciled:
     """Raises `ModelRefuted` if the misfit is beyond chance.
 
-    With `quick`, a part with too many response types to list passes if its relaxation does.
+    With `quick`, a part with products, or too many response types to list, passes if its relaxation does.
     """
     parts = [part for part in knowledge.program(exact=False)[0].parts()[1] if not _plainly_fits(part)]
     moved, deviance, warnings, alarms = (
@@ -99,9 +101,9 @@ def _plainly_fits(part: Program) -> bool:
 
 
 def _passes_relaxed(part: Program, budget: Budget) -> bool:
-    if all(block.count <= MAX_LISTED for block in blocks_of(part.unknowns, part.mentioned(), ())):
-        return False
     program = part.presolved()[0]
+    if program.linear and all(block.count <= MAX_LISTED for block in blocks_of(part.unknowns, part.mentioned(), ())):
+        return False
     with suppress(Infeasible):
         relaxed_program(program, part.mentioned(), budget)
         return True
@@ -138,10 +140,15 @@ def _fit(part: Program, budget: Budget, alarms: float) -> _Fit:
     try:
         for zoom in ZOOMS:
             region = region_of(part, limit, centres, zoom)
-            solver = Solver(region.program, [region.deviance, *map(unknown, part.mentioned())], budget, DEVIANCE_GAP)
+            solver = Solver(
+                region.program, [region.deviance, *map(unknown, part.mentioned())], budget, DEVIANCE_GAP, NODE_SHARE
+            )
             if solver.impossible_condition():
                 return _Fit(refuted=True)
             end = solver.minimise(Objective.of(region.deviance))
+            if end.bound <= limit < end.value:
+                solver.node_share = 1.0
+                end = solver.minimise(Objective.of(region.deviance))
             values = solver.pins | end.point.values if end.point else None
             deviance = math.inf if values is None else _deviance(part, values)
             if zoom == 1 and (end.bound > limit or values is not None and deviance == math.inf):

@@ -22,6 +22,9 @@ __all__ = ["Region", "chi_square_quantile", "region_of"]
 # Tangents start this many standard errors from the centre and spread by this ratio, which errs by about 2%.
 FIRST_STEP = 0.25
 SPREAD = 1.35
+# With more counts than this, tangents are twice as far apart. That widens the region by a few percent.
+MANY_COUNTS = 64
+WIDE_SPREAD = 2.0
 # Past a factor of e**10 the tangents are too steep for the solver.
 LARGEST_LOG_RATIO = 10.0
 MAX_COUNTS = 3000
@@ -59,6 +62,7 @@ def region_of(
     if len(counted) > MAX_COUNTS:
         raise TooLarge("the samples have too many cells")
     rows, deviance = [row for row in program.constraints if not row.sampled], dict[tuple[int, ...], float]()
+    zoom *= 2 if len(counted) > MANY_COUNTS else 1
     for row in counted:
         root, steps = math.sqrt(row.count), dict[tuple[int, ...], float]()
         # Each unknown is a distance along one tangent, in standard errors.
@@ -79,7 +83,7 @@ def _tangents(row: Constraint, radius: float, centre: float, zoom: float) -> tup
     """The signed length of each straight piece, going out from a ratio of 1, and the ratio at which it touches."""
     first, share = FIRST_STEP * zoom / math.sqrt(row.count), radius / row.count
     reach = min(math.sqrt(share) + share / 2 + abs(math.log(centre)), LARGEST_LOG_RATIO)
-    spread = SPREAD if zoom == 1 else 2.0
+    spread = SPREAD if zoom == 1 else WIDE_SPREAD
     offsets = first * spread ** np.arange(max(math.log(reach / first, spread), 0) + 2)
     logs = np.clip(math.log(centre) + np.r_[-offsets, 0, offsets], -LARGEST_LOG_RATIO, -math.log(row.low))
     ratios = np.exp(np.unique(np.r_[logs, 0].round(12)))

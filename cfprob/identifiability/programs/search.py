@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from cfprob.errors import ImpossibleEvidence, ModelRefuted, TooLarge
 from cfprob.identifiability.programs.expansion import Expander
+from cfprob.identifiability.programs.focusing import structure_for
 from cfprob.identifiability.programs.knowledge import Knowledge, gather, possible
 from cfprob.identifiability.programs.linear import Infeasible
 from cfprob.identifiability.programs.objective import Objective, chance_of_condition, objective_of
@@ -15,7 +16,6 @@ from cfprob.identifiability.programs.polynomials import Polynomial
 from cfprob.identifiability.programs.program import Budget, Point, Program
 from cfprob.identifiability.programs.reconciling import reconcile
 from cfprob.identifiability.programs.solving import Solver
-from cfprob.identifiability.programs.structure import Structure
 from cfprob.inference.conflicts import smallest_conflict
 from cfprob.inference.questions import Question, pose
 from cfprob.language.trees import TRUE, Expression, Term
@@ -58,13 +58,13 @@ class Search:
         return self.whole and self.rest is not None and all(self.loose.isdisjoint(district[name]) for name in names)
 
 
-def compile_question(
-    question: Question, budget: Budget, structure: Structure | None = None
-) -> tuple[Knowledge, Objective]:
+def compile_question(question: Question, budget: Budget) -> tuple[Knowledge, Objective]:
     """Raises `NotFinite` or `TooLarge` where the query cannot be expanded."""
-    expander = Expander(structure or Structure(question.model), budget)
+    structure, lossless = structure_for(question)
+    expander = Expander(structure, budget)
     objective = objective_of(expander, question)
-    return gather(expander, question.tables), objective
+    knowledge = gather(expander, question.tables)
+    return (replace(knowledge, unused=frozenset(structure.projected)) if lossless else knowledge), objective
 
 
 def open_search(

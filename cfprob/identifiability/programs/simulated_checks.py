@@ -1,4 +1,4 @@
-"""Tests for stated mechanisms that no program can hold: against the columns, and against `assume` lines by simulation."""
+"""Tests of stated mechanisms that no program can hold, against the columns and against `assume` lines."""
 
 import math
 from collections.abc import Mapping

@@ -142,11 +142,12 @@ class Solver:
         flipped = self.minimise(objective.negated())
         return self.minimise(objective), End(-flipped.bound, -flipped.value, flipped.point)
 
-    def local_extremes(self, objective: Objective) -> Interval:
-        """The ends that local search reaches, under linear constraints. They are no proof."""
-        objective, centre = objective.substituted(self.pins), self._centre[0]
+    def local_extremes(self, objective: Objective, central: Polynomial) -> Interval:
+        """The ends that local search reaches from where `central` is least, under linear constraints."""
+        objective = objective.substituted(self.pins)
+        centre = self.linear.minimise(central).point or self.linear.start
         lower, upper = (
-            descend(self.linear, o, centre, o.range[0], self.gap, 1) for o in (objective, objective.negated())
+            descend(self.linear, o, centre, o.range[0], self.gap, 0) for o in (objective, objective.negated())
         )
         return (lower.value, -upper.value) if lower.point and upper.point else objective.range
 

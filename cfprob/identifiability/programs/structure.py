@@ -35,7 +35,7 @@ def linked_groups(links: Iterable[Iterable[Member]]) -> list[list[Member]]:
 
 
 class Structure:
-    """A variable that is not finite is read as hidden, with any number of states.
+    """A variable that is not finite, or is `left_out`, is read as hidden, with any number of states.
 
     Its children inherit its parents and share it as a cause. A child that had a mechanism loses it, since the
     mechanism reads a value that is no longer there.
@@ -46,9 +46,9 @@ class Structure:
         causes: For each hidden common cause, the variables that it reaches. None lies within another.
     """
 
-    def __init__(self, model: SCM, causes: Iterable[frozenset[str]] | None = None) -> None:
+    def __init__(self, model: SCM, left_out: Collection[str] = ()) -> None:
         self.model, variables = model, model.variables
-        self.projected = {name for name, variable in variables.items() if not variable.domain.finite}
+        self.projected = {name for name, variable in variables.items() if not variable.domain.finite}.union(left_out)
         through: dict[str, tuple[str, ...]] = {}
         for name, variable in variables.items():
             sources = (through[parent] if parent in self.projected else (parent,) for parent in variable.parents)
@@ -59,7 +59,7 @@ class Structure:
             for name in self.parents
             if variables[name].mechanism is None or not self.projected.isdisjoint(variables[name].parents)
         }
-        self.causes = list(self._causes() if causes is None else causes)
+        self.causes = self._causes()
 
     def _causes(self) -> list[frozenset[str]]:
         reach: dict[str, frozenset[str]] = {}

@@ -235,7 +235,7 @@ def test_values_and_the_widest_range_of_an_outcome():
 
 def test_roots_with_no_law_are_abduced():
     model = "a in {0, 1}\nb in {0, 1}\nx = a\ny = x or b\n"
-    assert bound(model, "E(y[x=0] | y=1)").values.get() == {0, 1}
+    assert bound(model, "E(y[x=0] | y=1)").values == {0, 1}
     assert bound(model, "E(y[x=0] | y=1, x=0)").identified
     assert bound(model + "assume P(b=1) = 0.6", "E(y[x=0] | y=1)").bounds == approx((0.6, 1), abs=1e-4)
 
@@ -258,3 +258,29 @@ def test_a_spent_budget_still_gives_outer_bounds():
         assert found.bounds[0] <= full.bounds[0] + 1e-9 and found.bounds[1] >= full.bounds[1] - 1e-9
         assert not found.sharp or found.bounds == approx(full.bounds, abs=1e-3)
     assert full.sharp and not found.sharp
+
+
+def test_many_roots_with_no_law_need_only_the_possible_outcomes():
+    roots = [f"c{position}" for position in range(30)]
+    model = "".join(f"{root} in {{0, 1}}\n" for root in roots) + f"y = {' or '.join(roots)}"
+    found = bound(model, "E(y[c1=0] | y=1)")
+    check(found, "E(y[c1=0] | y=1)", (0, 1))
+    assert found.values == {0, 1}
+    assert bound(model, "E(y[c1=0] | c2=1)").identified
+    with pytest.raises(ImpossibleEvidence):
+        bound(model, "E(y[c1=0] | c2=1, y=0)")
+
+
+def test_the_far_causes_in_a_long_chain_are_left_to_the_table():
+    laws = "".join(f"v{i} ~ Bernoulli(0.8 if v{i - 1} else 0.3)\n" for i in range(1, 30))
+    rows = SCM.parse("v0 ~ Bernoulli(0.5)\n" + laws).sample(500)
+    found = bound(" -> ".join(f"v{i}" for i in range(30)) + "\nv28 <-> v29", "P(v29[v28=1]=1, v28=0)", rows)
+    near = bound("v27 -> v28 -> v29\nv28 <-> v29", "P(v29[v28=1]=1, v28=0)", rows[["v27", "v28", "v29"]])
+    assert found.bounds == approx(near.bounds)
+    assert found.sharp
+
+
+def test_close_bounds_on_a_rare_event_are_not_a_point():
+    found = bound("x ~ Bernoulli(0.5)\ny ~ Bernoulli(2e-11 if x else 1e-11)", "pns(x, y)")
+    assert not found.identified
+    assert found.bounds[0] <= 1.0001e-11 and found.bounds[1] >= 1.9999e-11

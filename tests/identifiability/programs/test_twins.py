@@ -20,7 +20,7 @@ def test_each_arm_removes_its_share_of_manskis_width():
 
 
 def test_a_trial_may_or_may_not_settle_the_share_who_benefit():
-    # Among the treated the unknown rate leaves a Fréchet gap of at most min(0.15, 0.45), and among the rest min(0.3, 0.1).
+    # The Fréchet gap is at most min(0.15, 0.45) among the treated, and min(0.3, 0.1) among the rest.
     assert widths("pns(x, y)", [{"x": 0}, {"x": 1}], ["y"]) == approx((0.25, 0), abs=1e-9)
 
 
