@@ -10,7 +10,7 @@ from cfprob.gate import ask
 from cfprob.language import trees
 from cfprob.language.parsing import parse_query
 from cfprob.language.printing import expression_text, quote_name, setting_text, statement_text
-from cfprob.problems.problem import Problem, verdict
+from cfprob.problems.problem import Problem, verdict, with_same_possibilities
 
 if TYPE_CHECKING:
     from cfprob.answer import Answer
@@ -63,6 +63,7 @@ class _Trace:
         self, problem: Problem, term: trees.Term, settings: tuple[trees.Setting, ...], options: Mapping[str, Any]
     ) -> None:
         self._model, self._settings, self._options = problem.model, settings, options
+        self._asked = with_same_possibilities(self._model) if options.get("data") is None else self._model
         self.evidence = ", ".join(map(expression_text, term.given))
         self._set = {setting.variable for setting in settings}
         self._rules = {line.variable: line for line in self._model.statements if isinstance(line, trees.EquationLine)}
@@ -70,7 +71,7 @@ class _Trace:
 
     def _values(self, expression: trees.Expression) -> frozenset[Any]:
         query = f"E({expression_text(expression)}{' | ' + self.evidence if self.evidence else ''})"
-        return ask(self._model, query, **self._options).values or frozenset({0, 1})
+        return ask(self._asked, query, **self._options).values or frozenset({0, 1})
 
     def _value(self, name: str) -> frozenset[Any]:
         if name not in self._imagined:
@@ -132,9 +133,9 @@ class _Trace:
                 rule = trees.substitute(
                     self._rules[name].expression, lambda cause: trees.Name(cause.name, self._settings)
                 )
-                agrees = self._values(trees.Operation("==", (trees.Name(name, self._settings), rule))) == {1}
+                holds = self._values(trees.Operation("==", (trees.Name(name, self._settings), rule)))
                 causes = ", ".join(map(self._stated, self._causes(name)))
-                finding = "agrees with" if agrees else "DOES NOT AGREE WITH"
+                finding = "agrees with" if holds == {1} else "COULD NOT BE CONFIRMED BY"
                 yield f"{self._stated(name)} {finding} its rule, given {causes}"
 
 

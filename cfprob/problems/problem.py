@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cfprob.findings import Deferred
+from cfprob.language import trees
 
 if TYPE_CHECKING:
     from cfprob.answer import Answer
     from cfprob.model.scm import SCM
 
-__all__ = ["Problem", "verdict"]
+__all__ = ["Problem", "verdict", "with_same_possibilities"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Problem:
         from cfprob.problems.derivation import derive
 
         answer = ask(self.model, self.query, **options)
+        if not answer.sharp and answer.values is None and options.get("data") is None:
+            stand_in = with_same_possibilities(self.model)  # The search for bounds gave up, and yes or no needs none.
+            if stand_in is not self.model:
+                answer = answer.replace(values=ask(stand_in, self.query, **options).values)
         return answer.replace(
             assumptions=(*self.assumptions, *answer.assumptions),
             warnings=(*self.warnings, *answer.warnings),
@@ -51,6 +56,25 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{str(self.model).rstrip()}\n\n{self.query}"
+
+
+def with_same_possibilities(model: SCM) -> SCM:
+    """The model with a fair coin for each yes-or-no cause whose law is unknown, if nothing else is unknown.
+
+    Its probabilities mean nothing. But an outcome is possible in it just when it is under some laws of those causes,
+    and the exact engine finds that at once.
+    """
+    lines = model.statements
+    if model.mechanisms or not all(
+        isinstance(line, trees.EquationLine | trees.LawLine | trees.SetLine) for line in lines
+    ):
+        return model
+    defined = {line.variable for line in lines if isinstance(line, trees.EquationLine | trees.LawLine)}
+    free = [line for line in lines if isinstance(line, trees.SetLine) and line.variable not in defined]
+    if not free or any(set(line.values) != {0, 1} for line in free):
+        return model
+    coin = trees.Operation("Bernoulli", (trees.Constant(0.5),))
+    return model.changed(statements=(*lines, *(trees.LawLine(line.variable, coin) for line in free)))
 
 
 def verdict(answer: Answer) -> str | None:

@@ -138,6 +138,12 @@ def test_priors_give_a_probability(prior):
     assert answer.values == OPEN
 
 
+@pytest.mark.parametrize(("seen", "expected"), [("c0", YES), ("y", OPEN), ("no y", NO)])
+def test_many_causes_with_no_priors_still_get_yes_or_no(seen, expected):
+    causes = " or ".join(f"c{index}" for index in range(30))
+    assert read_story(f"{causes} causes y. We observed {seen}. Would y occur if not c1?").solve().values == expected
+
+
 def test_evidence_updates_a_prior():
     story = "A or B causes C. A~Bern(0.5), B~Bern(0.2). We observed C. Would C occur if not A?"
     assert read_story(story).solve().point == pytest.approx(0.2 / 0.6)
