@@ -86,8 +86,8 @@ class Liveness:
 
     @property
     def passed(self) -> bool:
-        """Whether all three marks are met."""
-        return all(mark["passed"] for mark in self.marks)
+        """Whether all three marks are met, over the whole of the window."""
+        return self.whole_window and all(mark["passed"] for mark in self.marks)
 
     def to_dict(self) -> dict[str, Any]:
         """The audit as plain values."""
@@ -97,7 +97,7 @@ class Liveness:
     def __str__(self) -> str:
         lines = [
             f"Liveness, {self.first_day} to {self.last_day}{' (simulated days)' if self.simulated else ''}: "
-            + ("passed" if self.passed else "failed"),
+            + ("passed" if self.passed else "not passed"),
             f"  {self.active_days} active days, {self.qualifying_events} qualifying events, "
             f"{self.invocations} claims, {self.resolved_claims} resolved",
         ]
@@ -106,7 +106,7 @@ class Liveness:
             verdict = "met" if mark["passed"] else "missed"
             lines.append(f"  {mark['measure']}: {value} (at least {mark['mark']:g}: {verdict})")
         if not self.whole_window:
-            lines.append("  The ledger is younger than the window, so this covers only part of it.")
+            lines.append("  The ledger is younger than the window, so it cannot pass yet.")
         return "\n".join(lines)
 
 

@@ -10,10 +10,12 @@ from typing import Any
 import pandas as pd
 
 from cfprob.answer import Answer
+from cfprob.episodes.episode import Episode
 from cfprob.episodes.ledger import CounterfactualClaim, Ledger
 from cfprob.episodes.ledger.chain import new_id
 from cfprob.episodes.ledger.claim import TIERS
 from cfprob.errors import DataError, ModelError
+from cfprob.language.printing import quote_name
 from cfprob.model.dataset import Dataset
 from cfprob.model.scm import SCM
 
@@ -48,7 +50,15 @@ def learn(model: SCM, ledger: Ledger, pipeline: str, data: Any = None, **options
     tables += [Dataset(pd.DataFrame(list(rows.values())), randomized=names) for names, rows in cases.items()]
     if not tables:
         raise DataError(f"no claim about {pipeline!r} has a gold or silver resolution to learn from")
-    return fit(model, tables, **options)
+    return fit(_with_outcome_range(model, next(ledger.iter_episodes(pipeline), None)), tables, **options)
+
+
+def _with_outcome_range(model: SCM, episode: Episode | None) -> SCM:
+    """A handful of whole-number outcomes would otherwise be read as the only ones possible."""
+    stated = {*model.outline.domains, *model.outline.definitions, *model.mechanisms}
+    if episode is None or episode.binary or episode.metric not in model.parents.keys() - stated:
+        return model
+    return model.extend("{} in [{}, {}]".format(quote_name(episode.metric), *episode.outcome_range))
 
 
 def _case_of(claim: CounterfactualClaim, model: SCM, ledger: Ledger) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from cfprob.episodes import Router, Triggers, edges, liveness_audit, replay_each
 DAYS = 14
 LEARNING_DAY = 7
 DECISION_DAY = 10
-CANDIDATES = (0.3, 0.4, 0.5, 0.35, 0.45)
+# Arm B raises the threshold by one of these, in turn.
+RAISES = (0.1, 0.2, 0.3, 0.15, 0.25)
 # Before there is a fitted model, a guess at how the threshold matters.
 GUESS = """
 threshold ~ Uniform(0, 1)
@@ -37,9 +38,9 @@ def live_through(place):
     )
     threshold, episodes = 0.2, []
 
-    while day <= DAYS:
+    for day in range(1, DAYS + 1):
         episodes.append(episode := run.record(day, payments_of(day), threshold=threshold))
-        arm_b = {"threshold": round(threshold - 0.2 + CANDIDATES[day % len(CANDIDATES)], 2)}
+        arm_b = {"threshold": round(threshold + RAISES[day % len(RAISES)], 2)}
         if day == 4:
             run(day, payments_of(day), **arm_b)  # A shadow run on the same payments gives a gold pair.
         if day == LEARNING_DAY:
@@ -54,7 +55,6 @@ def live_through(place):
             Triggers(router).report("plans", episode, {"classifier": "no_haste"}, utilities=[600, 590])
         if day == DECISION_DAY:
             threshold = decide(router, episodes, threshold)
-        day += 1
     return ledger
 
 

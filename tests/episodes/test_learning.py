@@ -58,3 +58,12 @@ def test_resolved_claims_teach_a_parameter_that_the_factual_runs_cannot(ledger):
     router.learn("noisy")
     answer = router.ask(episode, {"batch": 0.5}, skip="replay")
     assert (answer.route, answer.point) == ("scm", pytest.approx(episode.outcome - 1.5, abs=0.05))
+
+
+def test_resolved_claims_teach_a_mechanism_that_was_only_an_edge(ledger):
+    router = Router(ledger, [serve], models={"serve": "batch in [0, 20]\nbatch -> latency"})
+    for case in range(12):
+        predict_and_replay(router, serve.using(ledger).record(case % 2), {"batch": 2 + case})
+    router.learn("serve", family="linear")
+    answer = router.ask(serve.using(ledger).record(1, batch=4), {"batch": 6}, skip="replay")
+    assert (answer.route, answer.point) == ("scm", pytest.approx(19, abs=0.2))

@@ -79,6 +79,7 @@ def test_the_liveness_audit_counts_only_its_window():
     ledger.resolve(by_hand.id, 1)
     ledger.note_decision(claim.id, "raised k")
     assert liveness_audit(ledger).passed
+    assert not liveness_audit(ledger, days=18).passed
     assert liveness_audit(ledger, days=1, until=date(2026, 3, 1)).invocations == 1
 
 
