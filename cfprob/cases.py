@@ -224,7 +224,9 @@ def _together(job: _Job) -> tuple[CaseFindings, tuple[float, float]] | None:
         found = find_each(question, job.options)
     except CfprobError:
         return None
-    return found and (replace(found, warnings=(*question.warnings, *found.warnings)), question.range)
+    if found is None:
+        return None
+    return replace(found, warnings=(*question.warnings, *found.warnings)), question.range
 
 
 def _distinct_rows(rows: np.ndarray, job: _Job) -> list[tuple[list[np.ndarray], list[_Job]]]:
@@ -246,9 +248,10 @@ def _one_by_one(jobs: list[_Job]) -> list[tuple[CaseFindings, tuple[float, float
         except CfprobError as error:
             outcomes.append(error.with_traceback(None))
             continue
-        error_size = finding.diagnostics.get("monte_carlo_error", 0.0)
-        arrays = (
-            np.array([value]) for value in (*finding.bounds, finding.identified, finding.sharp, *ends, error_size)
-        )
-        outcomes.append((CaseFindings(*arrays, warnings=(*question.warnings, *finding.warnings)), question.range))
+        lower, upper, low80, high80 = np.array([*finding.bounds, *ends])[:, None]
+        identified, sharp = np.array([[finding.identified], [finding.sharp]])
+        standard_error = np.array([finding.diagnostics.get("monte_carlo_error", 0.0)])
+        warnings = (*question.warnings, *finding.warnings)
+        found = CaseFindings(lower, upper, identified, sharp, low80, high80, standard_error, warnings=warnings)
+        outcomes.append((found, question.range))
     return outcomes

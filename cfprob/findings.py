@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["CaseFindings", "Deferred", "Experiment", "Finding", "Interval", "Stage", "Step", "resolve"]
 
-Result = TypeVar("Result")
+Result = TypeVar("Result", covariant=True)
 Interval = tuple[float, float]
 Stage = Literal["extract", "abduce", "act", "predict", "check"]
 

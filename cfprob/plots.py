@@ -92,7 +92,7 @@ def _vertices(question: Question) -> dict[str, Vertex]:
     for node in (node for node in nodes.values() if not node.imposed_on):
         copies.setdefault(node.variable.name, []).append(node)
     worlds = list(dict.fromkeys(node.settings for node in nodes.values()))
-    hidden = {
+    hidden: dict[str, tuple[str, ...]] = {
         f"noise of {quote_name(name)}": (name,)
         for name, twins in copies.items()
         if len(twins) > 1 and not isinstance(twins[0].variable.mechanism, Equation)

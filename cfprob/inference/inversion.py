@@ -181,7 +181,7 @@ def _steps(term: WorldTerm, mean: float, options: Options) -> tuple[Step, ...]:
 
     pinned = pin(term, options.tolerance)
     posterior = gaussian_posterior(term, pinned, options.tolerance)
-    abduced, predicted, noise = [], [], dict(pinned.noise)
+    abduced, predicted, noise = list[str](), list[str](), dict(pinned.noise)
     if posterior:
         noise.update(zip(posterior.sites, np.ravel(posterior.centre), strict=True))
     for key, node in term.nodes.items():

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cfprob.errors import DataError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 __all__ = ["Dataset"]
 
@@ -31,7 +27,7 @@ class Dataset:
         missing: `"at_random"` to assume that a cell's being empty depends only on the filled cells of its row.
     """
 
-    table: pd.DataFrame | str | PathLike[str] | Any
+    table: Any
     weight: str | None = None
     n: float | None = None
     population: bool = False

@@ -82,7 +82,9 @@ def with_observed_domains(model: Model, datasets: Sequence[Dataset]) -> Model:
         if any(name in source for source in settled):
             continue
         seen = [_distinct(dataset.table[name]) for dataset in datasets if name in dataset.table.columns]
-        seen += [np.array([dataset.do[name]], dtype=object) for dataset in datasets if name in (dataset.do or {})]
+        seen += [
+            np.array([dataset.do[name]], dtype=object) for dataset in datasets if dataset.do and name in dataset.do
+        ]
         if any(len(values) for values in seen):
             found[name] = _domain_seen(seen)
     return model.changed(observed_domains={**model.observed_domains, **found}) if found else model

@@ -70,7 +70,7 @@ def _next_step(
     plain = [variable for variable in free if variable not in read and variable not in paired]
     if plain and entries(around[best := min(plain, key=lambda variable: entries(around[variable]))]) <= MAX_ENTRIES:
         return {best}, None
-    choices = []
+    choices: list[tuple[int, int, set[Any], Pair]] = []
     for pair in pairs:
         if read.keys().isdisjoint(pair.keys):
             own = {key for key in pair.keys if key in free}
@@ -103,7 +103,7 @@ def _transported(
 ) -> np.ndarray:
     count = pair.law.shape[1]
     seen = [((key,), 1.0 * (np.arange(count) == fixed[key])) for key in pair.keys if key in fixed]
-    costs = _product([*bucket, *seen], [*others, *pair.keys], {**sizes, **dict.fromkeys(pair.keys, count)})
+    costs = _product([*bucket, *seen], [*others, *pair.keys], sizes | {pair.keys[0]: count, pair.keys[1]: count})
     shape = costs.shape[:-2]
     first, second = (np.broadcast_to(_spread((pair.scope, rows), others), shape).ravel() for rows in pair.rows)
     costs = costs.reshape(-1, count, count)
