@@ -34,7 +34,7 @@ RECORDS: dict[str, Any] = {
     record.__name__: record
     for record in (
         *(laws.ContinuousLaw, laws.CountLaw, laws.FiniteLaw, laws.RoundedLaw, shapes.Link, shapes.Warp, Predictor),
-        *(terms.Coordinates, terms.Curve, terms.Products, terms.Surface, networks.Network, networks.NetworkOffset),
+        *(terms.Coordinates, terms.Curve, terms.Products, terms.Surface, networks.Network),
         *(FitRecord, coverage.Extent, reports.FitReport, reports.Independence, reports.VariableFit),
         *(Domain, Observations, trees.Constant, trees.Lookup, trees.Name, trees.Operation),
     )

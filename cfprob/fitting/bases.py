@@ -10,8 +10,8 @@ from itertools import combinations, combinations_with_replacement
 import numpy as np
 
 from cfprob.errors import TooLarge
-from cfprob.fitting.networks import NetworkOffset, train_network
-from cfprob.fitting.samples import Sample
+from cfprob.fitting.networks import train_network
+from cfprob.fitting.samples import CHOOSING_ROWS, Sample
 from cfprob.fitting.terms import (
     INTERCEPT,
     NO_FACTOR,
@@ -34,12 +34,15 @@ COLUMN_BUDGET = 420
 IN_PAIRS, IN_TRIPLES, IN_CURVES, IN_SURFACES, IN_NETWORKS = 6, 3, 8, 4, 16
 SCREENED_PAIRS = 12
 SCREENING_ROWS = 5000
-GRID_POINTS = 400
+GRID_POINTS = 480
+# An even grid serves unless one of its cells holds this share of the rows.
+CROWDED = 0.03
 # Kernel lengths in standard deviations, with the most columns for each. Those on ranks follow skewed and sharp shapes.
 CURVE_LENGTHS = ((2.5, 7), (1.0, 14))
 RANK_CURVE_LENGTHS = ((0.6, 12), (0.12, 30))
 SURFACE_LENGTHS = ((2.0, 30), (0.8, 70))
 SURFACE_CENTRES = 90
+KINKS = 32
 # Directions of a kernel that carry less of its variance than this are dropped.
 NEGLIGIBLE_VARIANCE = 1e-9
 MAX_CELLS = 256
@@ -55,10 +58,14 @@ class Block:
 
 
 def design(blocks: Sequence[Block], points: np.ndarray) -> np.ndarray:
-    return np.vstack([np.empty((0, points.shape[1])), *(block.term.columns(points) for block in blocks)])
+    columns, start = np.empty((sum(block.term.width for block in blocks), points.shape[1])), 0
+    for block in blocks:
+        block.term.write(points, columns[start : (start := start + block.term.width)])
+    return columns
 
 
 def coordinates_of(sample: Sample) -> Coordinates:
+    sample = sample.take(slice(None, None, 1 + len(sample) // CHOOSING_ROWS))
     rows: list[tuple[int, float, float, float]] = []
     total = sample.weights.sum()
     for source, (column, domain) in enumerate(zip(sample.inputs, sample.parent_domains, strict=True)):
@@ -122,11 +129,25 @@ class Bases:
         curves = [Block(self._curve(index, 1.0, 7, ranks=True)) for index in self._numbers[:IN_CURVES]]
         return _within([*curves, *mixed], budget)
 
+    def slack(self, kept: Sequence[Block]) -> list[Block]:
+        """A finer curve for each number that bends only through powers or slow curves."""
+        bent, fine = set(), set()
+        for term in (block.term for block in kept if block.learned):
+            if isinstance(term, Products):
+                bent.update(row[0] for row in term.factors.tolist() if len(set(row)) == 1)
+            elif isinstance(term, Curve) and term.by == NO_FACTOR:
+                (fine if term.width > CURVE_LENGTHS[0][1] else bent).add(term.coordinate)
+        numbers = [index for index in self._numbers[:IN_CURVES] if index in bent - fine]
+        return [Block(self._curve(index, *CURVE_LENGTHS[1]), learned=False) for index in numbers]
+
+    def slow_surface(self) -> list[Block]:
+        return self._surface(self._ranked[:IN_SURFACES], 1.2, 30)
+
     def network(self, target: np.ndarray, weights: np.ndarray, gain: float = 1.0) -> list[Block]:
         """A network trained on `target`. `gain` is about how much the law must magnify its output."""
         used = np.array(sorted(self._ranked[:IN_NETWORKS]), dtype=np.int64)
         network, decay = train_network(self.points, used, target, weights / weights.mean(), self.rng)
-        return [Block(NetworkOffset(network), gain**-2, learned=False), Block(network, decay / gain**2, learned=False)]
+        return [Block(network, decay / gain**2, learned=False)]
 
     @cached_property
     def _levels(self) -> list[int]:
@@ -202,6 +223,7 @@ class Bases:
         terms += [self._curve(index, *RANK_CURVE_LENGTHS[0], ranks=True) for index in numbers]
         switches = [index for index in self._ranked if self._levels[index] == 2][:IN_TRIPLES]
         terms += [self._curve(index, 1.2, 9, by=switch) for switch in switches for index in numbers[:IN_TRIPLES]]
+        terms += [self._kinks(index) for index in numbers]
         terms += [self._curve(index, *RANK_CURVE_LENGTHS[1], ranks=True) for index in numbers]
         return [Block(term) for term in terms]
 
@@ -212,7 +234,9 @@ class Bases:
         for index in self._numbers[:IN_CURVES]:
             ordered = np.sort(self.points[index])
             bulk = ordered[np.linspace(0, len(ordered) - 1, GRID_POINTS // 2).astype(int)]
-            grid = np.union1d(bulk, np.linspace(ordered[0] - 0.5, ordered[-1] + 0.5, GRID_POINTS // 2))
+            grid = np.linspace(ordered[0] - 0.5, ordered[-1] + 0.5, GRID_POINTS)
+            if np.histogram(bulk, grid)[0].max() > CROWDED * len(bulk):
+                grid = np.union1d(bulk, grid[::2])
             steps, starts, counts = np.unique(ordered, return_index=True, return_counts=True)
             knots = np.unique(np.linspace(0, len(steps) - 1, 25).astype(int))
             found[index] = grid, np.interp(grid, steps[knots], (starts + counts / 2)[knots] / len(ordered))
@@ -225,6 +249,13 @@ class Bases:
         centres = np.linspace(axis[0], axis[-1], 60)[None] if ranks else axis[None, :: max(len(axis) // 60, 1)]
         whitening = _whitening(centres, length, min(most, self._levels[index]))
         return Curve(index, grid, whitening @ gaussian_kernel(centres, axis[None], length), by)
+
+    def _kinks(self, index: int) -> Curve:
+        """Changes of slope at many points, each as likely as the next: a smoothing spline, which allows corners."""
+        grid, shares = self._grids[index]
+        count = min(KINKS, self._levels[index] - 2)
+        knots = np.interp((np.arange(count) + 0.5) / count, (shares + np.linspace(0, 1, len(grid))) / 2, grid)
+        return Curve(index, grid, np.abs(grid - knots[:, None]) / count**0.5)
 
     def _logarithm(self, index: int) -> Curve | None:
         centre, spread = self.coordinates.centre[index], self.coordinates.spread[index]
@@ -239,16 +270,15 @@ class Bases:
     @cached_property
     def _surfaces(self) -> list[Block]:
         leading = self._ranked[:IN_SURFACES]
-        if len(leading) < 2 or not set(leading) & set(self._numbers):
-            return []
         groups = [leading, *(map(list, combinations(leading[:IN_TRIPLES], 2)) if len(leading) > 2 else ())]
-        blocks = []
-        for length, most in SURFACE_LENGTHS:
-            for group in (group for group in groups if set(group) & set(self._numbers)):
-                centres = _spread_out(tamed(self.points[group][:, :: 1 + len(self.sample) // SCREENING_ROWS]))
-                reach = length * (len(group) / 2) ** 0.5
-                blocks.append(Block(Surface(np.array(group), reach, centres, _whitening(centres, reach, most))))
-        return blocks
+        return [block for size in SURFACE_LENGTHS for group in groups for block in self._surface(group, *size)]
+
+    def _surface(self, group: list[int], length: float, most: int) -> list[Block]:
+        if len(group) < 2 or not set(group) & set(self._numbers):
+            return []
+        centres = _spread_out(tamed(self.points[group][:, :: 1 + len(self.sample) // SCREENING_ROWS]))
+        reach = length * (len(group) / 2) ** 0.5
+        return [Block(Surface(np.array(group), reach, centres, _whitening(centres, reach, most)))]
 
 
 def _within(blocks: Sequence[Block], budget: int) -> list[Block]:

@@ -9,13 +9,14 @@ import numpy as np
 
 from cfprob.fitting.bases import Bases, Block, coordinates_of
 from cfprob.fitting.laws import ContinuousLaw
-from cfprob.fitting.least_squares import Regression, Smoother, refitted
-from cfprob.fitting.likelihoods import Categorical, Maximum, fixed, maximise
+from cfprob.fitting.least_squares import Regression, Smoother, faint, refitted
+from cfprob.fitting.likelihoods import Categorical, Maximum, maximise
 from cfprob.fitting.limits import dequantised, links_for, piles, uncensored
 from cfprob.fitting.predictors import constant
 from cfprob.fitting.samples import Sample, clearly_better
 from cfprob.fitting.shapes import TILT_EDGES, Link, Warp, fit_warp, tilt, tilt_contrasts
 from cfprob.fitting.terms import Curve, Products
+from cfprob.fitting.transformations import learned_link
 from cfprob.model.distributions import normal_log_density
 
 __all__ = ["CONTINUOUS_FAMILIES", "fit_continuous"]
@@ -26,13 +27,20 @@ ROWS_FOR_CURVES, ROWS_FOR_SHAPE, ROWS_FOR_NETWORK = 25, 200, 300
 WARP_FOLDS = 5
 # The fit of the spread counts a residual as at most this many times its expected size.
 SPREAD_CLIP = 6.0
-SPREAD_STEPS = 4
+SPREAD_STEPS = 3
 # No row counts for more than this many typical rows in the fit of the location.
 PRECISION_LIMIT = 400.0
 # Outliers are damped only where that cuts the location's variance by this factor.
 DAMPING_GAIN = 1.6
 TILT_COLUMNS = 40
+# In held-out log-likelihood per case.
+PROMISING = 0.02
+# A link is learned only when the location explains this share of the variation in the log spread.
+FOLLOWS = 0.7
 SMALLEST_SCALE = 1e-7
+# A smooth fit's covariance takes its chosen terms and shrinkage as known. In simulations, 80% intervals then cover
+# about 73%, and this factor on the error makes up the rest. A tilt's own uncertainty already does.
+SMOOTHING_DOUBT = 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +68,9 @@ class _Draft:
     damping: float
 
     def scores(self, values: np.ndarray) -> np.ndarray:
-        return self.noise.scores - math.log(self.unit) + self.link.log_slope(values)
+        # A learned link saw every row, so each of its pieces is charged for, as in Akaike's criterion.
+        charge = len(self.link.table.scores) / len(values) if self.link.table else 0.0
+        return self.noise.scores - math.log(self.unit) + self.link.log_slope(values) - charge
 
 
 def fit_continuous(
@@ -69,8 +79,10 @@ def fit_continuous(
     """The law of that family or, if it is `None`, of the simplest family that no other clearly beats."""
     floor, ceiling = piles(sample, rng) if family is None else (sample.domain.low, sample.domain.high)
     coordinates = coordinates_of(sample)
-    tied = sample.weights[(sample.values <= floor) | (sample.values >= ceiling)].sum() / sample.weights.sum()
-    plain = family == "linear" or coupling in ("additive", "scaled") or tied > 0
+    tied = 0.0
+    if math.isfinite(floor) or math.isfinite(ceiling):
+        tied = np.average((sample.values <= floor) | (sample.values >= ceiling), weights=sample.weights)
+    plain = family not in (None, "flow") or coupling in ("additive", "scaled") or tied > 0
     if tied and family != "linear":
         sample = uncensored(sample, coordinates, floor, ceiling, rng)
     part = sample.thinned(rng)
@@ -82,6 +94,12 @@ def fit_continuous(
         if clearly_better(other.scores(part.values), draft.scores(part.values), part.weights):
             draft = other
     draft = search.refined(draft)
+    if not plain and search.shaped and _spread_follows_location(draft):
+        bent = search.first_draft(learned_link(part, search.bases))
+        # Refining is the slow part, so it is kept for a link that is already about as good.
+        if part.weights @ (bent.scores(part.values) - draft.scores(part.values)) > -PROMISING * part.weights.sum():
+            bent = search.refined(bent)
+            draft = bent if clearly_better(bent.scores(part.values), draft.scores(part.values), part.weights) else draft
     score = float(np.average(draft.scores(part.values), weights=part.weights))
     law = replace(_finished(draft, sample, search.bases, family), score=score, floor=floor, ceiling=ceiling)
     # Values on a limit were filled in, so they say less than the fit took them to.
@@ -114,8 +132,12 @@ class _Search:
             if not thorough and math.isinf(damping) and draft.noise.spread is None:
                 continue
             working = draft.location.fitted + scale * _damped(residuals, self.weights, damping)
-            form, location = self._location(working, _precisions(scale, self.weights), thorough)
-            noise = self._noise(draft.target - location.held_out)
+            form, precisions = draft.form, _precisions(scale, self.weights)
+            if thorough:
+                form, location = self._location(working, precisions, thorough)
+            else:
+                location = Smoother(draft.location.blocks, self.bases.points, self.weights, precisions).fit(working)
+            noise = self._noise(draft.target - location.held_out, thorough)
             draft = replace(draft, form=form, location=location, noise=noise, damping=damping)
         return replace(draft, noise=self._tilted(draft.noise)) if self.shaped else draft
 
@@ -139,24 +161,29 @@ class _Search:
         if thorough and len(target) >= ROWS_FOR_NETWORK and form != "table" and _intricate(best):
             fit = fitted(bases.network(target, self.weights * precisions))
             form, best = ("neural", fit) if beats(fit, best) else (form, best)
+        if thorough and form != "table" and (slack := bases.slack(best.blocks)):
+            # A curve that merely looks like a cubic is not one, and intervals must allow for the difference.
+            slack = [faint(block, best, bases.points, self.weights * precisions) for block in slack]
+            best = fitted([*best.blocks[len(linear) :], *slack])
         return form, best
 
-    def _noise(self, residuals: np.ndarray) -> _Noise:
+    def _noise(self, residuals: np.ndarray, thorough: bool = False) -> _Noise:
         even = self._warped(residuals)
         if not self.scaled:
             return even
-        spread = self._spread(residuals)
+        spread = self._spread(residuals, thorough)
         if len(spread.blocks) == 1:
             return even
         uneven = self._warped(residuals / np.exp(spread.held_out))
         uneven = replace(uneven, scores=uneven.scores - spread.held_out, spread=spread)
         return uneven if self.family or clearly_better(uneven.scores, even.scores, self.weights) else even
 
-    def _spread(self, residuals: np.ndarray) -> Regression:
+    def _spread(self, residuals: np.ndarray, thorough: bool) -> Regression:
         """`log E|residual|`, by Fisher scoring from a fit to the logarithms."""
         bases = self.bases
         sizes = np.abs(residuals) + SMALLEST_SCALE
         blocks = [bases.linear()[0], *bases.optional_slopes(), *bases.gentle()]
+        blocks += bases.slow_surface() if thorough else []
         smoother, logs = Smoother(blocks, bases.points, self.weights), np.log(sizes + 0.05 * np.median(sizes))
         fit = smoother.fit(logs)
         level = fit.fitted + np.log(
@@ -175,10 +202,11 @@ class _Search:
         normal = _Noise(residuals, normal_log_density(residuals / deviation) - math.log(deviation))
         if len(residuals) < ROWS_FOR_CURVES or deviation <= SMALLEST_SCALE:
             return normal
-        folds, scores = self.bases.rng.permutation(len(residuals)) % WARP_FOLDS, np.empty(len(residuals))
+        order, scores = np.argsort(residuals), np.empty(len(residuals))
+        folds = self.bases.rng.integers(WARP_FOLDS, size=len(order))
         for fold in range(WARP_FOLDS):
-            out = folds == fold
-            scores[out] = fit_warp(residuals[~out], weights[~out]).log_density(residuals[out])
+            kept, out = order[folds != fold], order[folds == fold]
+            scores[out] = fit_warp(residuals[kept], weights[kept]).log_density(residuals[out])
         if not clearly_better(scores, normal.scores, weights):
             return normal
         return _Noise(residuals, scores, warp=fit_warp(residuals, weights))
@@ -195,10 +223,18 @@ class _Search:
         if not (moving.blocks and (self.family or clearly_better(moving.scores, even.scores, self.weights))):
             return noise
         # The held-out scores are for the bins. Their optimism is taken off the density of the whole law.
-        tilted, slope = tilt(scores, moving.outputs)
+        tilted, slope = tilt(scores, moving.outputs.copy())
         optimism = likelihood.log_probs(moving.outputs, slice(None)) - moving.scores
         gain = normal_log_density(tilted) + np.log(slope) - normal_log_density(scores) - optimism
         return replace(noise, scores=noise.scores + gain, warp=warp, tilt=moving)
+
+
+def _spread_follows_location(draft: _Draft) -> bool:
+    """The mark of an outcome that is bent after its noise is added."""
+    if draft.noise.spread is None:
+        return False
+    powers, spread = np.vander(np.tanh(draft.location.fitted / 2), 6), draft.noise.spread.fitted
+    return bool(np.var(spread - powers @ np.linalg.lstsq(powers, spread)[0]) < (1 - FOLLOWS) * np.var(spread))
 
 
 def _shape_moves(scores: np.ndarray, blocks: list[Block], bases: Bases) -> bool:
@@ -239,28 +275,30 @@ def _damping(residuals: np.ndarray, weights: np.ndarray) -> float:
 def _finished(draft: _Draft, sample: Sample, bases: Bases, family: str | None) -> ContinuousLaw:
     """The law with its location fitted to every row, in the variable's own units."""
     coordinates, noise, weights = bases.coordinates, draft.noise, sample.weights
-    target = (draft.link.forward(sample.values) - draft.centre) / draft.unit
+    target = draft.link.forward(sample.values) - draft.centre
+    target /= draft.unit
     spread = noise.spread.predictor(coordinates) if noise.spread else None
-    scale = np.exp(spread(sample.inputs)) if spread else np.broadcast_to(1.0, len(sample))
-    working = target
+    scale, working = np.exp(spread(sample.inputs)) if spread else 1.0, target
     if math.isfinite(draft.damping):
         before = draft.location.predictor(coordinates)(sample.inputs)
         working = before + scale * _damped((target - before) / scale, weights, draft.damping)
-    fit = replace(draft.location, blocks=fixed(draft.location.blocks))
-    location, residuals = refitted(fit, coordinates, sample, working, _precisions(scale, weights) if spread else scale)
-    residuals += target - working
-    residuals /= scale
+    precisions = _precisions(np.asarray(scale), weights) if spread else None
+    location, residuals = refitted(draft.location, coordinates, sample, working, precisions)
+    if draft.form in ("smooth", "neural") and not noise.tilt:
+        location = replace(location, root=location.root * SMOOTHING_DOUBT)
+    if working is not target or spread:
+        residuals = (residuals + target - working) / scale
     cases, warp = float(weights.sum()), noise.warp
-    squares = residuals**2
-    variance = max(weights @ squares / max(cases - len(coordinates.source) - 1, 1), SMALLEST_SCALE**2)
+    variance = max(weights @ residuals**2 / max(cases - len(coordinates.source) - 1, 1), SMALLEST_SCALE**2)
     if warp and not noise.tilt and math.isinf(draft.damping):
         # Quantiles miss the mean by a little, and population averages would inherit that.
         warp = Warp(warp.residuals - warp.mean + weights @ residuals / cases, warp.scores)
     if spread is None:
-        uncertainty = np.average((squares / variance - 1) ** 2, weights=weights) / (4 * cases)
-        spread = constant(coordinates, 0.0, min(uncertainty, 1.0))
+        squares = noise.standardised**2 + SMALLEST_SCALE**2
+        spread = constant(coordinates, 0.0, min(np.var(squares / squares.mean()) / (4 * cases), 1.0))
     log_scale = spread.rescaled(1.0, math.log(draft.unit) + (0.0 if warp else 0.5 * math.log(variance)))
-    found = "flow" if noise.tilt else "scaled" if noise.spread else "linear" if draft.form == "linear" else "additive"
+    found = "scaled" if noise.spread else "linear" if draft.form == "linear" else "additive"
+    found = "flow" if noise.tilt or draft.link.table else found
     words = [
         f"{draft.form} location" if sample.parents else "no parents",
         "free-form noise" if warp else "normal noise",

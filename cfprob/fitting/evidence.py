@@ -10,9 +10,9 @@ __all__ = ["inverse", "posterior", "tuned_precisions"]
 
 # Keeps the factorisation of collinear columns stable, as a share of each diagonal entry.
 JITTER = 1e-11
-STEPS_PER_ROUND = 12
+STEPS_PER_ROUND = 8
 # Precisions are settled when none moves by more than this on a log scale.
-SETTLED = 0.05
+SETTLED = 0.1
 # A block with fewer effective parameters than this has been shrunk away.
 SHRUNK_AWAY = 0.01
 # The log Bayes factor that a block must earn. Chance reaches it about once in a hundred tries.
@@ -25,19 +25,24 @@ def inverse(matrix: np.ndarray) -> np.ndarray:
 
     scale = np.diag(matrix) ** -0.5
     balanced = matrix * scale * scale[:, None]
-    balanced[np.diag_indices_from(balanced)] += JITTER
+    balanced.flat[:: len(scale) + 1] += JITTER
     factor, failed = lapack.dpotrf(balanced, lower=True)
     if failed:
         sizes, directions = np.linalg.eigh(balanced)
         return (directions / np.maximum(sizes, JITTER)) @ directions.T * scale * scale[:, None]
     lower = lapack.dpotri(factor, lower=True)[0]
-    return (lower + np.tril(lower, -1).T) * scale * scale[:, None]
+    whole = lower + lower.T
+    whole.flat[:: len(scale) + 1] /= 2
+    whole *= np.outer(scale, scale)
+    return whole
 
 
 def posterior(curvature: np.ndarray, pull: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Which coefficients have a finite prior precision, and their mean and covariance."""
     kept = np.isfinite(prior)
-    covariance = inverse(curvature[np.ix_(kept, kept)] + np.diag(prior[kept]))
+    precision = curvature[kept][:, kept]
+    precision.flat[:: len(precision) + 1] += prior[kept]
+    covariance = inverse(precision)
     return kept, covariance @ pull[kept], covariance
 
 

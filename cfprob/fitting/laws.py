@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cfprob.fitting.predictors import Predictor, chunks
+from cfprob.fitting.predictors import CHUNK_ROWS, Predictor, chunks
 from cfprob.fitting.shapes import Link, Warp, tilt, untilt
 from cfprob.language.arrays import Array, aligned, special
 from cfprob.language.trees import Constant, Expression, Name, Operation
@@ -101,8 +101,10 @@ class ContinuousLaw(FittedLaw):
 
     def given(self, parents: Mapping[str, Array]) -> Continuous:
         inputs, centre = self._inputs(parents), float(self.log_scale.offsets[0])
-        xp, (location, log_scale) = aligned(self.location(inputs), self.log_scale(inputs))
-        scale = xp.exp(xp.clip(log_scale, centre - LOG_REACH, centre + LOG_REACH))
+        location, scale = self.location(inputs), math.exp(centre)
+        if self.log_scale.terms:
+            xp, (log_scale,) = aligned(self.log_scale(inputs))
+            scale = xp.exp(xp.clip(log_scale, centre - LOG_REACH, centre + LOG_REACH))
         if self.gaussian:
             return Normal(location, scale)
         return _Shaped(self, (location, scale, *(self.tilt.indices(inputs) if self.tilt else ())))
@@ -140,7 +142,8 @@ class _Shaped(Continuous):
 
     def _logits(self, indices: tuple[np.ndarray, ...]) -> np.ndarray:
         assert self.law.tilt is not None
-        return self.law.tilt.offsets[:, None] + self.law.tilt.mixing @ np.array(indices)
+        weights = np.column_stack([self.law.tilt.offsets, self.law.tilt.mixing])
+        return weights @ np.array([np.ones_like(indices[0]), *indices])
 
     def _value(self, noise: np.ndarray, location: np.ndarray, scale: np.ndarray, *indices: np.ndarray) -> np.ndarray:
         law = self.law
@@ -185,7 +188,7 @@ class _Shaped(Continuous):
 def _in_chunks(function: Callable[..., np.ndarray], *arguments: np.ndarray) -> np.ndarray:
     arrays = np.broadcast_arrays(*arguments)
     flat, result = [array.reshape(-1) for array in arrays], np.empty(arrays[0].size)
-    for rows in chunks(len(result)):
+    for rows in chunks(len(result), CHUNK_ROWS // 2):
         result[rows] = function(*(array[rows] for array in flat))
     return result.reshape(arrays[0].shape)
 

@@ -88,7 +88,7 @@ def fit_mechanisms(model: SCM, tables: Sequence[Observations], family: Family, s
     rng = np.random.default_rng(seed)
     laws = with_empty_cells(laws, pool, families, rng)
     learned = model.changed(mechanisms={**model.mechanisms, **laws})
-    shown = {name: column for name, column in pool.columns.items() if not np.isnan(column).all()}
+    shown = {name: column for name, column in pool.columns.items() if not pool.empty(name)}
     checked = pool.take(rng.choice(len(pool.weights), min(len(pool.weights), REPORT_ROWS), replace=False))
     record = FitRecord(
         seed,
@@ -108,7 +108,7 @@ def _obstacle(name: str, pool: Pool, tables: Sequence[Observations]) -> str | No
     model = pool.model
     if model.variables[name].hidden:
         return "it is hidden"
-    if name not in pool.columns or np.isnan(pool.columns[name]).all():
+    if name not in pool.columns or pool.empty(name):
         strays = [column for table in tables for column in table.ignored]
         fault = f"the column {name!r} is empty." if name in pool.columns else f"{name!r} has no column in the data"
         hint = "" if name in pool.columns else did_you_mean(name, strays) or "."

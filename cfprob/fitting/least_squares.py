@@ -7,18 +7,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cfprob.findings import Deferred
 from cfprob.fitting.bases import Block, design
 from cfprob.fitting.evidence import inverse, posterior, tuned_precisions
-from cfprob.fitting.predictors import Predictor, chunks, single
+from cfprob.fitting.predictors import CHUNK_ROWS, Predictor, chunks, single
 from cfprob.fitting.samples import Sample
 from cfprob.fitting.terms import Coordinates
 
-__all__ = ["Regression", "Smoother", "layout", "refitted", "surviving"]
+__all__ = ["Regression", "Smoother", "faint", "layout", "refitted", "surviving"]
 
 # Targets have unit variance. Below this a relation is exact, and only rounding is left to fit.
 SMALLEST_VARIANCE = 1e-10
 # A row that alone decides a coefficient cannot be predicted from the others.
 LEVERAGE_LIMIT = 0.9
+SANDWICH_ROWS = 30_000
+FEW_COLUMNS = 6
+# About as many effective parameters as a block can hold and still be dropped for want of evidence.
+FAINT_PARAMETERS = 1.5
 
 
 def layout(blocks: Sequence[Block]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -33,21 +38,26 @@ def surviving(blocks: Sequence[Block], precisions: np.ndarray) -> list[Block]:
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """A fit. `held_out` is each row's prediction with that row left out."""
+    """A fit to one target."""
 
     blocks: list[Block]
     mean: np.ndarray
     covariance: np.ndarray
     variance: float
     fitted: np.ndarray
-    held_out: np.ndarray
+    left_out: Deferred[np.ndarray]
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """Each row's prediction with that row left out."""
+        return self.left_out.get()
 
     def predictor(self, coordinates: Coordinates) -> Predictor:
         return single(coordinates, [block.term for block in self.blocks], self.mean, self.covariance)
 
 
 class Smoother:
-    """Fixed columns and weights, to fit to any target. Row `i` has variance `σ² / precisions[i]` for each of its cases."""
+    """Fixed columns and weights, to fit to any target. A case in row `i` has variance `σ² / precisions[i]`."""
 
     def __init__(
         self, blocks: Sequence[Block], points: np.ndarray, weights: np.ndarray, precisions: np.ndarray | float = 1.0
@@ -73,34 +83,64 @@ class Smoother:
             residuals = scaled - coefficients @ self.columns
             used, assumed = len(mean) - precisions[owner][kept] @ np.diag(covariance), variance
             variance = max(float(residuals @ residuals / max(self.cases - used, 1.0)), SMALLEST_VARIANCE)
-        columns = self.columns[kept]
-        leverage = np.clip(np.einsum("ij,ij->j", covariance @ columns, columns) / assumed, 0, LEVERAGE_LIMIT)
-        fitted, held_out = target - residuals / self.root, target - residuals / self.root / (1 - leverage)
-        return Regression(surviving(self.blocks, precisions), mean, covariance, variance, fitted, held_out)
+        residuals /= self.root
+        optimism = max(block.term.optimism for block in self.blocks)
+        held_out = Deferred(_left_out, self.columns[kept], covariance * optimism / assumed, target, residuals)
+        return Regression(surviving(self.blocks, precisions), mean, covariance, variance, target - residuals, held_out)
+
+
+def faint(block: Block, fit: Regression, points: np.ndarray, weights: np.ndarray) -> Block:
+    """The block, shrunk to a size at which the evidence could not have told it from nothing."""
+    both = Smoother([*fit.blocks, block], points, weights).gram / fit.variance
+    owner, precisions, _ = layout(fit.blocks)
+    old, new = slice(len(owner)), slice(len(owner), None)
+    unexplained = (
+        both[new, new] - both[new, old] @ inverse(both[old, old] + np.diag(precisions[owner])) @ both[old, new]
+    )
+    sizes = np.maximum(np.linalg.eigvalsh(unexplained), 0)
+    tried = max(sizes[-1], 1.0) * np.geomspace(1e-4, 10, 40)
+    used = (sizes / (sizes + tried[:, None])).sum(1)
+    return replace(block, precision=float(tried[np.abs(used - FAINT_PARAMETERS).argmin()]))
+
+
+def _left_out(columns: np.ndarray, covariance: np.ndarray, target: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    leverage = np.clip(np.einsum("ij,ij->j", covariance @ columns, columns), 0, LEVERAGE_LIMIT)
+    return target - residuals / (1 - leverage)
 
 
 def refitted(
-    fit: Regression, coordinates: Coordinates, sample: Sample, target: np.ndarray, precisions: np.ndarray
+    fit: Regression, coordinates: Coordinates, sample: Sample, target: np.ndarray, precisions: np.ndarray | None
 ) -> tuple[Predictor, np.ndarray]:
     """The same terms on every row, and the residuals. The covariance is a sandwich, so it allows for uneven noise."""
     owner, prior, _ = layout(fit.blocks)
+    terms, weights = [block.term for block in fit.blocks], sample.weights
+    combined = weights if precisions is None else weights * precisions
+    plain = combined.min() == combined.max() == 1
 
-    def columns_at(rows: slice) -> np.ndarray:
+    def columns_at(rows: slice | np.ndarray) -> np.ndarray:
         return design(fit.blocks, coordinates.of([column[rows] for column in sample.inputs], len(target[rows])))
 
     gram, pull = np.diag(prior[owner] * fit.variance), np.zeros(len(owner))
-    for rows in chunks(len(sample)):
-        weighted = (columns := columns_at(rows)) * (sample.weights[rows] * precisions[rows])
-        gram += weighted @ columns.T
+    for rows in chunks(len(sample), CHUNK_ROWS * (3 if len(owner) <= FEW_COLUMNS else 1)):
+        columns = columns_at(rows)
+        weighted = columns if plain else columns * combined[rows]
+        gram += _gram(weighted, columns)
         pull += weighted @ target[rows]
     bread = inverse(gram)
-    mean, residuals = bread @ pull, np.empty(len(sample))
-    meat = np.diag(prior[owner] * fit.variance**2)
-    for rows in chunks(len(sample)):
-        columns, weights, precision = columns_at(rows), sample.weights[rows], precisions[rows]
-        residuals[rows] = target[rows] - mean @ columns
-        leverage = np.minimum(np.einsum("ij,ij->j", bread @ columns, columns) * precision * np.minimum(weights, 1), 1)
+    mean = bread @ pull
+    residuals = target - single(coordinates, terms, mean, bread)(sample.inputs)
+    # Some of the rows are enough for the size of the error, unless they could miss a rare label.
+    stride = 1 if any(domain.finite for domain in sample.parent_domains) else 1 + len(sample) // SANDWICH_ROWS
+    meat, used = np.diag(prior[owner] * fit.variance**2), np.arange(0, len(sample), stride)
+    for rows in (used[part] for part in chunks(len(used))):
+        columns, precision = columns_at(rows), 1.0 if precisions is None else precisions[rows]
+        leverage = np.einsum("ij,ij->j", bread @ columns, columns) * precision * np.minimum(weights[rows], 1)
         # A row that the fit must pass through shows no error of its own, so it is given the usual one.
         squares = residuals[rows] ** 2 * (1 + leverage) + leverage**2 * fit.variance / precision
-        meat += (columns * (weights * precision**2 * squares)) @ columns.T
-    return single(coordinates, [block.term for block in fit.blocks], mean, bread @ meat @ bread), residuals
+        meat += (columns * (stride * weights[rows] * precision**2 * squares)) @ columns.T
+    return single(coordinates, terms, mean, bread @ meat @ bread), residuals
+
+
+def _gram(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right.T`. For very few columns, products with one vector at a time are several times as fast."""
+    return np.array([left @ column for column in right]) if len(right) <= FEW_COLUMNS else left @ right.T

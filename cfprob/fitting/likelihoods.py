@@ -195,6 +195,7 @@ class _Problem:
     def held_out(self, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         mixing, count = self.likelihood.mixing, self.count
         scores = np.empty(len(self.weights))
+        covariance = covariance * max((block.term.optimism for block in self.blocks), default=1.0)
         for rows in chunks(len(scores)):
             columns, outputs = self.columns[:, rows], self.outputs(mean, rows)
             score, diagonal, vector = self.likelihood.slopes(outputs, rows)

@@ -12,21 +12,25 @@ import numpy as np
 from cfprob.fitting.evidence import inverse
 from cfprob.fitting.terms import Term, tamed
 
-__all__ = ["Network", "NetworkOffset", "train_network"]
+__all__ = ["Network", "train_network"]
 
 HIDDEN_UNITS = (8, 6)
 STARTS, TRIAL_STEPS, FURTHER_STEPS = 3, 15, 90
-TRAINING_ROWS = 8000
+TRAINING_ROWS = 6000
 # The damping of a step starts here, and a step that needs more than the limit has met a minimum.
 FIRST_DAMPING, DAMPING_LIMIT = 1.0, 1e8
 # Training stops once ten steps gain less log-likelihood than this.
 STALLED = 0.5
 SMALLEST_VARIANCE = 1e-8
+# The last column is magnified, so that the weights' prior hardly shrinks it.
+OFFSET_SCALE = 30.0
 
 
 @dataclass(frozen=True, eq=False)
 class Network(Term):
-    """The columns are `J(x)`. `sizes` counts the units in each layer, from the inputs to the one output."""
+    """The columns are `J(x)` and then `f(x; t) - J(x) t`. `sizes` counts the units in each layer, inputs first."""
+
+    optimism = 1.5
 
     coordinates: np.ndarray
     sizes: tuple[int, ...]
@@ -34,7 +38,7 @@ class Network(Term):
 
     @property
     def width(self) -> int:
-        return len(self.weights)
+        return len(self.weights) + 1
 
     def layers(self, weights: np.ndarray) -> list[np.ndarray]:
         """Each layer's matrix, with the biases in its last column."""
@@ -50,8 +54,13 @@ class Network(Term):
         return [*found, _affine(last, found[-1])]
 
     def columns(self, points: np.ndarray) -> np.ndarray:
-        activations, rows = self.activations(points), points.shape[1]
-        jacobian, end = np.empty((self.width, rows)), self.width
+        activations = self.activations(points)
+        jacobian = self.jacobian(activations)
+        return np.vstack([jacobian, OFFSET_SCALE * (activations[-1] - self.weights @ jacobian)])
+
+    def jacobian(self, activations: list[np.ndarray]) -> np.ndarray:
+        end, rows = len(self.weights), activations[0].shape[1]
+        jacobian = np.empty((end, rows))
         slope = np.ones((1, rows))
         for layer, below in zip(self.layers(self.weights)[::-1], activations[-2::-1], strict=True):
             block = jacobian[end - layer.size : end].reshape(*layer.shape, rows)
@@ -62,7 +71,10 @@ class Network(Term):
 
     def combine(self, points: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         activations = self.activations(points)
-        return np.vstack([self.change(activations, direction) for direction in coefficients])
+        parts = zip(coefficients[:, :-1], OFFSET_SCALE * coefficients[:, -1], strict=True)
+        return np.vstack(
+            [share * activations[-1] + self.change(activations, own - share * self.weights) for own, share in parts]
+        )
 
     def change(self, activations: list[np.ndarray], direction: np.ndarray) -> np.ndarray:
         """`J(x) @ direction`, in one forward pass."""
@@ -71,21 +83,6 @@ class Network(Term):
         for layer, move, below in zip(layers[1:], moves[1:], activations[1:-1], strict=True):
             change = _affine(move, below) + layer[:, :-1] @ (change * (1 - below**2))
         return change
-
-
-@dataclass(frozen=True, eq=False)
-class NetworkOffset(Term):
-    """The one column `f(x; t) - J(x) t`."""
-
-    network: Network
-
-    @property
-    def width(self) -> int:
-        return 1
-
-    def columns(self, points: np.ndarray) -> np.ndarray:
-        activations = self.network.activations(points)
-        return activations[-1] - self.network.change(activations, self.network.weights)
 
 
 def _affine(layer: np.ndarray, below: np.ndarray) -> np.ndarray:
@@ -118,9 +115,9 @@ class _Training:
     def advance(self, steps: int) -> "_Training":
         residuals, gains = self._residuals(self.network), []
         for _ in range(steps):
-            now, identity = self.network.weights, np.eye(self.network.width)
+            now, identity = self.network.weights, np.eye(len(self.network.weights))
             self.variance = max(residuals @ residuals / len(residuals), SMALLEST_VARIANCE)
-            jacobian = self.network.columns(self.points)
+            jacobian = self.network.jacobian(self.network.activations(self.points))
             jacobian *= self.root
             curvature = jacobian @ jacobian.T / self.variance
             used = len(now) - self.decay * np.trace(inverse(curvature + self.decay * identity))

@@ -43,12 +43,16 @@ class Pool:
         """Where each column that has empty cells is empty."""
         return {name: gap for name, column in self.columns.items() if (gap := np.isnan(column)).any()}
 
+    def empty(self, name: str) -> bool:
+        return name in self.gaps and bool(self.gaps[name].all())
+
     def rows_for(self, name: str) -> np.ndarray:
         """The rows that show the variable following its mechanism, with all its parents."""
         names = (name, *self.model.parents[name])
         if not all(other in self.columns for other in names):
             return np.zeros(len(self.weights), dtype=bool)
-        usable = self.natural[name][self.source]
+        natural = self.natural[name]
+        usable = np.ones(len(self.weights), dtype=bool) if natural.all() else natural[self.source]
         for other in (other for other in names if other in self.gaps):
             usable &= ~self.gaps[other]
         return usable
@@ -85,7 +89,7 @@ def pooled(model: SCM, tables: Sequence[Observations]) -> Pool:
 
 def _weights(model: SCM, table: Observations) -> np.ndarray:
     """Rows of continuous values are a sample, whatever their weights, and show no more cases than they are."""
-    whole = table.size is not None and not (table.weights % 1).any()
+    whole = table.size is not None and np.array_equal(table.weights, np.rint(table.weights))
     if whole or all(model.variables[name].domain.discrete for name in table.columns):
         return table.weights if table.size is not None else table.weights * POPULATION_SIZE
     effective = table.weights.sum() ** 2 / (table.weights**2).sum()

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from cfprob.fitting.terms import INTERCEPT, Coordinates, Term
-from cfprob.language.arrays import Array, namespace
+from cfprob.fitting.terms import INTERCEPT, Coordinates, Products, Term
+from cfprob.language.arrays import Array, aligned, namespace
 from cfprob.model.distributions import through_numpy
 
-__all__ = ["Predictor", "chunks", "constant", "covariance_root", "single"]
+__all__ = ["CHUNK_ROWS", "Predictor", "chunks", "constant", "covariance_root", "single"]
 
 # Columns for this many rows stay in the processor's cache, and bound the memory that a large table takes.
 CHUNK_ROWS = 8192
 
 
-def chunks(rows: int) -> Iterator[slice]:
-    return (slice(start, start + CHUNK_ROWS) for start in range(0, rows, CHUNK_ROWS))
+def chunks(rows: int, size: int = CHUNK_ROWS) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, rows, size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,24 @@ class Predictor:
 
     def __call__(self, parents: Sequence[Array]) -> Array:
         """The value of a predictor with one output."""
+        if self.line is not None:
+            total, *slopes = self.line
+            for slope, parent in zip(slopes, aligned(*parents)[1] if slopes else (), strict=True):
+                total = slope * parent + total
+            return total
         return float(self.offsets[0]) + float(self.mixing[0, 0]) * self.indices(parents)[0]
+
+    @cached_property
+    def line(self) -> list[float] | None:
+        """The intercept and each parent's slope, if the one output is a constant or linear in numbers."""
+        if not self.terms:
+            return [float(self.offsets[0])]
+        own, (term, *others) = self.coordinates, self.terms
+        linear = isinstance(term, Products) and term.factors.shape == (len(own.source), 1)
+        if others or not linear or not np.isnan(own.level).all():
+            return None
+        slopes = self.mixing[0, 0] * self.coefficients[0] / own.spread
+        return [float(self.offsets[0] - slopes @ own.centre), *slopes.tolist()]
 
     def redrawn(self, noise: np.ndarray) -> Predictor:
         """Another predictor that the data allow, at this standard normal noise."""

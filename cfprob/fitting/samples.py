@@ -9,10 +9,10 @@ import numpy as np
 
 from cfprob.model.domains import Domain
 
-__all__ = ["Sample", "clearly_better", "weighted_quantiles"]
+__all__ = ["CHOOSING_ROWS", "Sample", "clearly_better", "weighted_quantiles"]
 
 # The form of a law is chosen on this many rows at most, and then fitted to them all.
-CHOOSING_ROWS = 25_000
+CHOOSING_ROWS = 16_000
 # A more flexible law must gain this much held-out log-likelihood in all, and this many standard errors.
 GAIN_NEEDED, ERRORS_NEEDED = 2.0, 1.0
 # No one case decides between two laws by more than this log-likelihood ratio.
@@ -39,7 +39,9 @@ class Sample:
         return replace(self, values=self.values[rows], inputs=inputs, weights=self.weights[rows])
 
     def thinned(self, rng: np.random.Generator, most: int = CHOOSING_ROWS) -> Sample:
-        return self if len(self) <= most else self.take(np.sort(rng.choice(len(self), most, replace=False)))
+        return (
+            self if len(self) <= most else self.take(np.sort(rng.choice(len(self), most, replace=False, shuffle=False)))
+        )
 
     def merged(self) -> Sample:
         """The same cases, with equal rows joined."""
@@ -59,6 +61,6 @@ def clearly_better(scores: np.ndarray, incumbent: np.ndarray, weights: np.ndarra
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: Any) -> np.ndarray:
-    order = np.argsort(values)
+    order = np.argsort(values, kind="stable")  # The stable sort is quick on values that are already in order.
     cumulative = np.cumsum(weights[order])
     return np.interp(levels, (cumulative - weights[order] / 2) / cumulative[-1], values[order])

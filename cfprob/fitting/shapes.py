@@ -29,21 +29,26 @@ BIN_FLOOR = 1e-4
 
 @dataclass(frozen=True)
 class Link:
-    """`identity`; `log`, of `(y - low) / width`; or `logit`, of the same."""
+    """`identity`; `log` or `logit`, of `(y - low) / width`; or `learned`, which is the `table`."""
 
     kind: str = "identity"
     low: float = 0.0
     width: float = 1.0
+    table: Warp | None = None
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         if self.kind == "identity":
             return values
+        if self.table:
+            return self.table.forward(values)
         share = (values - self.low) / self.width
         return _log(share) if self.kind == "log" else _log(share) - _log(1 - share)
 
     def log_slope(self, values: np.ndarray) -> np.ndarray | float:
         if self.kind == "identity":
             return 0.0
+        if self.table:
+            return self.table.log_slope(values)
         share = (values - self.low) / self.width
         slope = 1 / np.maximum(share, LOG_FLOOR) + (1 / np.maximum(1 - share, LOG_FLOOR) if self.kind == "logit" else 0)
         return np.log(slope / self.width)
@@ -51,6 +56,8 @@ class Link:
     def backward(self, linked: np.ndarray) -> np.ndarray:
         if self.kind == "identity":
             return linked
+        if self.table:
+            return self.table.backward(linked)
         beyond = np.minimum(linked - np.log(LOG_FLOOR), 0) * LOG_FLOOR
         inside = np.maximum(linked, np.log(LOG_FLOOR))
         if self.kind == "log":
@@ -98,7 +105,7 @@ def _broken_line(points: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> 
     return np.interp(points, knots, heights) + beyond
 
 
-def fit_warp(residuals: np.ndarray, weights: np.ndarray) -> Warp:
+def fit_warp(residuals: np.ndarray, weights: np.ndarray, flattest: float = FLATTEST) -> Warp:
     """The residuals' own quantiles against the normal's."""
     from scipy.special import ndtr, ndtri
 
@@ -108,9 +115,9 @@ def fit_warp(residuals: np.ndarray, weights: np.ndarray) -> Warp:
     knots = weighted_quantiles(residuals, weights, ndtr(scores))
     quartiles = np.interp([-0.5, 0.5], scores, knots)
     bulk = np.ptp(quartiles) or residuals.std() or 1.0
-    steps = np.maximum(np.diff(knots), FLATTEST * bulk * np.diff(scores))
-    knots = np.r_[0, np.cumsum(steps)]
-    return Warp(knots - knots[len(knots) // 2] + weighted_quantiles(residuals, weights, 0.5), scores)
+    steps = np.maximum(np.diff(knots), flattest * bulk * np.diff(scores))
+    spaced = np.r_[0, np.cumsum(steps)]
+    return Warp(spaced - spaced[len(knots) // 2] + knots[len(knots) // 2], scores)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -128,8 +135,14 @@ def tilt_contrasts() -> np.ndarray:
 
 
 def _cumulative(logits: np.ndarray) -> np.ndarray:
-    shares = softmax(logits)[:-1] * (1 - BIN_FLOOR * len(logits)) + BIN_FLOOR
-    return np.cumsum(shares, axis=0)
+    """The probability below each edge. `logits` is overwritten."""
+    bins = len(logits)
+    logits -= logits.max(0)
+    # One product adds up the bins and mixes in their floors.
+    adding = np.tri(bins) * (1 - BIN_FLOOR * bins) + BIN_FLOOR * np.arange(1, bins + 1)[:, None]
+    totals = adding @ np.exp(logits, out=logits)
+    totals[:-1] /= totals[-1]
+    return totals[:-1]
 
 
 def _piece(cumulative: np.ndarray, passed: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -41,6 +43,9 @@ class Coordinates:
 
 
 class Term(ABC):
+    optimism: ClassVar[float] = 1.0
+    """How many times its leverage a row is taken to have. Columns that were shaped on the rows give it more."""
+
     @property
     @abstractmethod
     def width(self) -> int: ...
@@ -48,6 +53,9 @@ class Term(ABC):
     @abstractmethod
     def columns(self, points: np.ndarray) -> np.ndarray:
         """Shape `(width, rows)`."""
+
+    def write(self, points: np.ndarray, columns: np.ndarray) -> None:
+        columns[:] = self.columns(points)
 
     def combine(self, points: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """`coefficients @ columns`, which most terms can find without making the columns."""
@@ -65,12 +73,15 @@ class Products(Term):
         return len(self.factors)
 
     def columns(self, points: np.ndarray) -> np.ndarray:
-        columns = np.ones((self.width, points.shape[1]))
-        for column, factors in zip(columns, self.factors.tolist(), strict=True):
-            for factor in factors:
+        self.write(points, columns := np.empty((self.width, points.shape[1])))
+        return columns
+
+    def write(self, points: np.ndarray, columns: np.ndarray) -> None:
+        for column, (first, *others) in zip(columns, self.factors.tolist(), strict=True):
+            column[:] = 1 if first == NO_FACTOR else points[first]
+            for factor in others:
                 if factor != NO_FACTOR:
                     column *= points[factor]
-        return columns
 
 
 INTERCEPT = Products(np.full((1, 1), NO_FACTOR))
@@ -95,10 +106,19 @@ class Curve(Term):
     def combine(self, points: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return self._read(points, coefficients @ self.table)
 
+    @cached_property
+    def evenly_spaced(self) -> bool:
+        """Then a value's cell is found by arithmetic, several times as fast as by search."""
+        return bool(np.ptp(np.diff(self.grid)) < 1e-9 * np.ptp(self.grid))
+
     def _read(self, points: np.ndarray, table: np.ndarray) -> np.ndarray:
-        place = np.interp(points[self.coordinate], self.grid, np.arange(len(self.grid)))
-        cell = np.nan_to_num(place).astype(np.intp)
-        values = np.diff(table, append=table[:, -1:]).take(cell, axis=1)
+        grid, last = self.grid, len(self.grid) - 1
+        if self.evenly_spaced:
+            place = np.minimum(np.maximum((points[self.coordinate] - grid[0]) * (last / (grid[-1] - grid[0])), 0), last)
+        else:
+            place = np.interp(points[self.coordinate], grid, np.arange(last + 1))
+        cell = np.fmin(place, last - 1).astype(np.intp)
+        values = (table[:, 1:] - table[:, :-1]).take(cell, axis=1)
         values *= place - cell
         values += table.take(cell, axis=1)
         return values if self.by == NO_FACTOR else values * points[self.by]
@@ -129,7 +149,9 @@ class Surface(Term):
 
 def tamed(points: np.ndarray) -> np.ndarray:
     inside = np.clip(points, -TAME_BEYOND, TAME_BEYOND)
-    return inside + np.arcsinh(points - inside)
+    far = inside != points
+    inside[far] += np.arcsinh(points[far] - inside[far])
+    return inside
 
 
 def gaussian_kernel(left: np.ndarray, right: np.ndarray, length: float) -> np.ndarray:

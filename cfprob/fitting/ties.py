@@ -1,4 +1,4 @@
-"""A value on a floor or ceiling, such as earnings of 0, leaves its noise anywhere in a stretch. Answers average over it."""
+"""A value on a floor or ceiling, such as earnings of 0, leaves its noise open. Answers average over it."""
 
 from dataclasses import replace
 

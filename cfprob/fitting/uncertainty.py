@@ -19,7 +19,7 @@ __all__ = ["Asking", "Spread", "figures_of", "fit_spread"]
 # Replicates share their draws with each other, so far fewer give the difference between two of them.
 REPLICATE_DRAWS, FEWEST_DRAWS = 4000, 48
 # Replicates times cases stay near this, with never fewer replicates than the least.
-CASES_IN_ALL, FEWEST_REPLICATES = 200_000, 8
+CASES_IN_ALL, FEWEST_REPLICATES = 200_000, 6
 # A search for bounds, or a sampler, is slow enough to be worth fewer replicates.
 SLOW_REPLICATES = 16
 # Above this many cases, a spread that is linear in the evidence is worked out from the few that are probed.
