@@ -130,7 +130,7 @@ def _against_enumeration() -> Figure:
     def peer() -> float:
         with TwinWorldCounterfactual(-1), do(actions={f"v{forced}": torch.ones(())}):
             values, weight = pyro.poutine.enum(program, first_available_dim=-2)()
-            factual, other = (IndexSet(**{TwinWorldCounterfactual.default_name: {world}}) for world in (0, 1))
+            factual, other = (IndexSet(**{TwinWorldCounterfactual.fresh_prefix: {world}}) for world in (0, 1))
             for name, seen in evidence.items():
                 weight = weight * (gather(values[int(name[1:])], factual, event_dim=0) == seen)
             return float((weight * gather(values[-1], other, event_dim=0)).sum() / weight.sum())

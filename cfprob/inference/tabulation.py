@@ -14,7 +14,7 @@ from cfprob.inference.worlds import Node
 from cfprob.language.evaluation import evaluate
 from cfprob.language.trees import Constant, Expression, Name, Operation, names_in, substitute
 from cfprob.model.distributions import Discrete
-from cfprob.model.mechanisms import Equation, Law, StatedEquation, StatedLaw
+from cfprob.model.mechanisms import Equation, StatedEquation, StatedLaw
 
 __all__ = ["Network", "rank_steps"]
 
@@ -49,19 +49,19 @@ class Network:
         self.codes: dict[Any, np.ndarray] = {}
         self.factors: list[Factor] = []
         self.undefined: dict[str, Any] = {}
-        skipped = set(unknown)
+        skipped, copies = set(unknown), term.copies
         coupled: dict[str, list[tuple[Node, Factor]]] = {}
         for key, node in term.nodes.items():
             name = node.variable.name
             if name not in skipped:
                 scope, table = self.conditional(node)
-                if isinstance(node.variable.mechanism, Law) and len(term.copies[name]) > 1:
+                if node.variable.coupling is not None and len(copies[name]) > 1:
                     coupled.setdefault(name, []).append((node, (scope, table)))
                 else:
                     self.factors.append(((*scope, key), table))
             self.codes[key] = node.domain.codes
-        for name, copies in coupled.items():
-            self._couple_by_rank(name, copies)
+        for name, twins in coupled.items():
+            self._couple_by_rank(name, twins)
 
     def variable_for(self, expression: Expression, inputs: Mapping[str, Any] | None = None) -> Any:
         """A variable that equals the expression. `inputs` gives the variable behind each name, if not the name."""

@@ -8,6 +8,7 @@ from cfprob.language.printing import quote_name, setting_text
 from cfprob.language.sources import Fault
 from cfprob.language.trees import Constant, Expression, Name, Operation, Setting, names_in, substitute
 from cfprob.model.domains import Domain
+from cfprob.model.graphs import reachable
 from cfprob.model.mechanisms import Mechanism, StatedEquation, StatedLaw
 from cfprob.model.relabelling import relabelled_setting
 from cfprob.model.scm import SCM
@@ -49,7 +50,7 @@ class Worlds:
         self.nodes: dict[str, Node] = {}
         self.warnings: list[str] = []
         self._by_inputs: dict[tuple[object, ...], str] = {}
-        self._worlds: dict[tuple[Setting, ...], dict[str, str]] = {}
+        self._worlds: dict[tuple[Setting, ...], dict[str, str]] = {(): {}}
 
     def place(self, expression: Expression) -> Expression:
         """A bound expression, with each variable in its world replaced by the key of its node."""
@@ -60,43 +61,60 @@ class Worlds:
         if variable in world:
             return world[variable]
         imposed = {setting.variable: setting for setting in settings}
-        parents, pending = self.model.parents, [variable]
+        parents, factual, pending = self.model.parents, self._worlds[()], [variable]
+        changed = reachable(imposed, self.model.children) if imposed else ()
         while pending:
             name = pending.pop()
             if name in world:
                 continue
             if name in imposed:
                 world[name] = self._imposed(imposed[name])
+            elif imposed and name not in changed:
+                world[name] = factual.get(name) or self.key_of(name)
             elif waiting := [parent for parent in parents[name] if parent not in world]:
-                pending += [name, *reversed(waiting)]
-            else:
+                pending.append(name)
+                pending += waiting[::-1]
+            elif imposed:
                 world[name] = self._natural(name, [world[parent] for parent in parents[name]], imposed)
+            else:
+                world[name] = self._factual(name)
         return world[variable]
 
     def ancestry(self, keys: Iterable[str]) -> dict[str, Node]:
         """These nodes and all that they depend on."""
         needed = set(keys)
-        for key in reversed(self.nodes):
+        for key, node in reversed(self.nodes.items()):
             if key in needed:
-                needed.update(self.nodes[key].inputs.values())
+                needed.update(node.inputs.values())
         return {key: node for key, node in self.nodes.items() if key in needed}
+
+    def _factual(self, name: str) -> str:
+        """A variable's factual node is the same in every query, so it is kept with the variable."""
+        variable = self.model.variables[name]
+        if (node := variable.tables.get("factual node")) is None:
+            inputs = {parent: quote_name(parent) for parent in variable.parents}
+            node = variable.tables["factual node"] = Node(quote_name(name), variable, inputs, variable.domain)
+        self.nodes[node.key] = node
+        return node.key
 
     def _natural(self, name: str, inputs: list[str], imposed: Mapping[str, Setting]) -> str:
         identity = (name, *inputs)
         if identity in self._by_inputs:
             return self._by_inputs[identity]
-        variable = self.model.variables[name]
-        reaching: dict[str, None] = {}
+        variable, factual = self.model.variables[name], self._worlds[()]
+        reaching: set[str] = set()
+        widened = False
         for parent, key in zip(variable.parents, inputs, strict=True):
-            node = self.nodes[key]
-            if parent in imposed and node.imposed_on != parent and key != quote_name(parent):
-                reaching[f"{quote_name(parent)}={key}"] = None
-            elif node.settings:
-                reaching.update(dict.fromkeys(node.settings))
+            if key != factual.get(parent):
+                node = self.nodes[key]
+                aliased = parent in imposed and node.imposed_on != parent
+                reaching.update([f"{quote_name(parent)}={key}"] if aliased else node.settings)
+                widened = widened or node.domain is not self.model.variables[parent].domain
+        if not reaching:
+            return self.key_of(name)
         settings = tuple(sorted(reaching))
-        key = quote_name(name) + (f"[{', '.join(settings)}]" if settings else "")
-        domain = self._domain_given(variable, inputs) if settings else variable.domain
-        return self._add(identity, key, variable, inputs, domain, settings)
+        domain = self._domain_given(variable, inputs) if widened else variable.domain
+        return self._add(identity, f"{quote_name(name)}[{', '.join(settings)}]", variable, inputs, domain, settings)
 
     def _domain_given(self, variable: Variable, inputs: list[str]) -> Domain:
         domains = {parent: self.nodes[key].domain for parent, key in zip(variable.parents, inputs, strict=True)}
