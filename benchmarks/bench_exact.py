@@ -106,7 +106,7 @@ def _many_cases() -> Figure:
     return Figure("`ask_each`, 10,000 cases, 50 variables", "a pyAgrum loop", *times, 1 / 20)
 
 
-def _against_enumeration() -> Figure:
+def _against_enumeration() -> Iterator[Figure]:
     import pyro
     import pyro.distributions as dist
     import torch
@@ -127,21 +127,37 @@ def _against_enumeration() -> Figure:
             chance = chance * torch.where(noise == 1, flip, 1 - flip)
         return values, chance
 
-    def peer() -> float:
+    def worlds() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """For every setting of the noise: its chance, whether it fits the evidence, and the other world's outcome."""
         with TwinWorldCounterfactual(-1), do(actions={f"v{forced}": torch.ones(())}):
-            values, weight = pyro.poutine.enum(program, first_available_dim=-2)()
+            values, chance = program()
             factual, other = (IndexSet(**{TwinWorldCounterfactual.fresh_prefix: {world}}) for world in (0, 1))
+            fits = torch.ones(())
             for name, seen in evidence.items():
-                weight = weight * (gather(values[int(name[1:])], factual, event_dim=0) == seen)
-            return float((weight * gather(values[-1], other, event_dim=0)).sum() / weight.sum())
+                fits = fits * (gather(values[int(name[1:])], factual, event_dim=0) == seen)
+            return chance, fits, gather(values[-1], other, event_dim=0)
+
+    def conditioned() -> None:
+        _, fits, outcome = worlds()
+        pyro.factor("evidence", fits.log())
+        pyro.sample("answer", dist.Bernoulli(outcome), infer={"enumerate": "parallel"})
+
+    def by_pyro() -> float:
+        marginals = pyro.infer.TraceEnum_ELBO(max_plate_nesting=1).compute_marginals(conditioned, lambda: None)
+        return float(marginals["answer"].probs)
+
+    def by_hand() -> float:
+        chance, fits, outcome = pyro.poutine.enum(worlds, first_available_dim=-2)()
+        return float((chance * fits * outcome).sum() / (chance * fits).sum())
 
     def ours() -> float:
         return cfprob.ask(model, query, evidence=evidence).point
 
-    assert abs(ours() - peer()) < 1e-4
-    return Figure(
-        "One exact query, 20 noise sites", "Pyro enumeration under ChiRho", *best_times(ours, peer, repeats=7), 0.01
-    )
+    assert max(abs(ours() - by_pyro()), abs(ours() - by_hand())) < 1e-4
+    work, (own,) = "One exact query, 20 noise sites", best_times(ours, repeats=20)
+    marginals, summed = best_times(by_pyro, by_hand)
+    yield Figure(work, "Pyro enumeration under ChiRho, by `compute_marginals`", own, marginals, 0.01)
+    yield Figure(work, "the same enumerated tensors, summed by hand", own, summed, 0.01)
 
 
 def _peak_megabytes(job: Callable[[], object]) -> float:
@@ -166,5 +182,5 @@ def _growth() -> Iterator[Figure]:
 def run() -> Iterator[Figure]:
     yield from _one_query()
     yield _many_cases()
-    yield _against_enumeration()
+    yield from _against_enumeration()
     yield from _growth()

@@ -1,7 +1,7 @@
 """Counterfactual questions, answered with a point, bounds, or the experiment that would help."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfprob.errors import (
     CfprobError,
@@ -14,13 +14,35 @@ from cfprob.errors import (
     TooLarge,
 )
 
+if TYPE_CHECKING:
+    from cfprob.answer import Answer
+    from cfprob.episodes.ledger import Ledger
+    from cfprob.files.tables import read_table
+    from cfprob.findings import Experiment
+    from cfprob.fitting.fitted import FittedSCM
+    from cfprob.fitting.learn import fit
+    from cfprob.fitting.reports import FitReport
+    from cfprob.gate import ask, ask_each
+    from cfprob.identifiability.verdict import Verdict, identify
+    from cfprob.inference.abduction import Posterior, abduce
+    from cfprob.inference.twin import twin_world
+    from cfprob.model.dataset import Dataset
+    from cfprob.model.scm import SCM
+    from cfprob.model.surgery import do, knockout
+    from cfprob.problems.programs import read_program
+    from cfprob.problems.stories import read_story
+    from cfprob.sensitivity_analysis import Sensitivity, sensitivity
+    from cfprob.storage import load, save
+
 # Each name is imported on first use, so that a question pays only for the libraries that it needs.
 _HOMES = {
     "Answer": "answer",
     "Dataset": "model.dataset",
+    "Experiment": "findings",
     "FitReport": "fitting.reports",
     "FittedSCM": "fitting.fitted",
     "Ledger": "episodes.ledger",
+    "Posterior": "inference.abduction",
     "SCM": "model.scm",
     "Sensitivity": "sensitivity_analysis",
     "Verdict": "identifiability.verdict",
@@ -41,15 +63,38 @@ _HOMES = {
 }
 
 __all__ = [
+    "Answer",
     "CfprobError",
     "DataError",
+    "Dataset",
+    "Experiment",
+    "FitReport",
+    "FittedSCM",
     "ImpossibleEvidence",
+    "Ledger",
     "MissingExtra",
     "ModelError",
     "ModelRefuted",
+    "Posterior",
     "QueryError",
+    "SCM",
+    "Sensitivity",
     "TooLarge",
-    *_HOMES,
+    "Verdict",
+    "abduce",
+    "ask",
+    "ask_each",
+    "do",
+    "fit",
+    "identify",
+    "knockout",
+    "load",
+    "read_program",
+    "read_story",
+    "read_table",
+    "save",
+    "sensitivity",
+    "twin_world",
 ]
 
 

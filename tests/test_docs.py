@@ -1,3 +1,5 @@
+import importlib
+import pkgutil
 import re
 import sys
 import types
@@ -26,3 +28,12 @@ def test_the_readme_links_to_files_that_exist():
     targets = re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text("utf-8"))
     assert targets
     assert [target for target in targets if not (ROOT / target).exists()] == []
+
+
+def test_the_api_reference_lists_exactly_what_is_exported():
+    listed = {
+        pkgutil.resolve_name(name) for name in re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text(), re.M)
+    }
+    packages = ["", ".attribution", ".episodes", ".evaluation", ".plots", ".problems"]
+    modules = [importlib.import_module(f"cfprob{package}") for package in packages]
+    assert listed == {getattr(module, name) for module in modules for name in module.__all__}
