@@ -1,7 +1,7 @@
 #!/bin/sh
-# Three questions, one for each kind of answer. Needs `cfprob` on the PATH.
+# Three questions, one for each kind of answer. Needs `cfprob` on the PATH. An argument names another examples folder.
 set -e
-cd "$(dirname "$0")/../cfprob/examples"
+cd "${1:-$(dirname "$0")/../cfprob/examples}"
 
 section() {
     printf '\n=== %s ===\n\n' "$1"
