@@ -25,7 +25,8 @@ __all__ = ["assumptions_to_try"]
 
 # Printing an answer ranks its experiments, so the question is asked again only a few times, and only if it is small.
 MOST_TRIES = 7
-MOST_NODES_TO_TRY = 16
+MOST_CELLS_TO_TRY = 256
+MOST_LEVELS_TO_TRY = 12
 SHARE_OF_BUDGET = 0.25
 
 
@@ -33,7 +34,9 @@ def assumptions_to_try(
     question: Question, options: Options, find: Callable[[Question, Options], Finding]
 ) -> Iterator[Experiment]:
     """Those that the tables refute are left out."""
-    small = all(len(term.nodes) <= MOST_NODES_TO_TRY for term in question.terms)
+    domains = {node.variable.name: node.domain for term in question.terms for node in term.nodes.values()}
+    sizes = [domain.size for domain in domains.values() if domain.finite]
+    small = math.prod(sizes) <= MOST_CELLS_TO_TRY and max(sizes, default=0) <= MOST_LEVELS_TO_TRY
     quick, cost = replace(options, budget=options.budget * SHARE_OF_BUDGET), options.costs.get("assume", 1.0)
     tries_left = MOST_TRIES if small else 0
     for step in (*_ranges(question), *_monotonicities(question), *_couplings(question)):

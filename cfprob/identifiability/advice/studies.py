@@ -27,6 +27,8 @@ MOST_DESIGNS = 12
 MOST_PROGRAMS = 4
 MOST_ARMS = 8
 MOST_CELLS_FOR_WIDTHS = 64
+# The solvers' rounding.
+SAME_WIDTH = 1e-6
 
 Widths = tuple[float | None, float | None]
 SETTLED: Widths = (0.0, 0.0)
@@ -166,6 +168,8 @@ class _Planner:
             yield Experiment(
                 "measure", description, names, self.price(self.usual - self.recorded), *self.widths((), names)
             )
+
+    def new_variables(self) -> Iterator[Experiment]:
         unseen = self.ordered(self.relevant - self.usual)
         if not unseen or self.watching_settles(()):
             return
@@ -251,7 +255,16 @@ def studies_to_run(question: Question, options: Options) -> list[Experiment]:
     if not _lacks_a_mechanism(question) or _is_about_one_value(question):
         return []
     planner = _Planner(question, options)
-    return [*planner.measurements(), *planner.experiments(), *planner.confounders()]
+    samples, experiments = list(planner.measurements()), list(planner.experiments())
+    needed = [step for step in experiments if not any(_makes_needless(other, step) for other in experiments)]
+    return [*samples, *needed, *planner.new_variables(), *planner.confounders()]
+
+
+def _makes_needless(smaller: Experiment, larger: Experiment) -> bool:
+    """Whether setting fewer of the same variables is known to leave no wider bounds."""
+    pairs = (smaller.guaranteed_width, larger.guaranteed_width), (smaller.best_width, larger.best_width)
+    no_wider = all(one is not None and one <= (other or 0.0) + SAME_WIDTH for one, other in pairs)
+    return no_wider and set(smaller.variables) < set(larger.variables)
 
 
 def what_no_study_settles(question: Question, options: Options) -> Experiment | None:

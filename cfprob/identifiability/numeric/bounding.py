@@ -30,10 +30,12 @@ from cfprob.language.evaluation import evaluate
 from cfprob.language.intervals import interval_of
 from cfprob.language.trees import Constant, Expression, Operation, names_in
 
-__all__ = ["bound_numeric", "outcome_interval"]
+__all__ = ["bound_many_levels", "bound_numeric", "outcome_interval"]
 
 # The programs for finite models are the better choice up to about this many values.
 MOST_LEVELS_AS_FINITE = 12
+# Past this many they take seconds, so the methods here go first.
+MANY_LEVELS = 32
 # A quantile is searched for among this many thresholds, and rounded outwards.
 THRESHOLDS_OF_ONE_WORLD = 255
 THRESHOLDS_OF_TWO_WORLDS = 2**14
@@ -56,6 +58,13 @@ def bound_numeric(question: Question, options: Options) -> Finding | None:
         values = frozenset([0.0] * (low < 1 - ROUNDING) + [1.0] * (high > ROUNDING))
         return replace(found, values=values, interval80=(float(low > CENTRAL_80[1]), float(high > CENTRAL_80[0])))
     return replace(found, interval80=Deferred(outcome_interval, question, options))
+
+
+def bound_many_levels(question: Question, options: Options) -> Finding | None:
+    """The same for a finite outcome with so many values that the programs over response types would be slow."""
+    outcome = _numeric_outcome(question)
+    domain = question.model.variables[outcome].domain if outcome else None
+    return bound_numeric(question, options) if domain and domain.finite and domain.size > MANY_LEVELS else None
 
 
 def _find(question: Question, options: Options) -> Finding | None:
@@ -85,8 +94,9 @@ def _numeric_outcome(question: Question) -> str | None:
 
 def _can_coarsen(question: Question, outcome: str) -> bool:
     named = {name for term in question.terms for name in named_variables(term)}
+    unknown = question.model.variables[outcome].mechanism is None
     recorded = any(outcome in table.columns for table in question.tables)
-    return recorded and numeric_variables(question.model).isdisjoint(named - {outcome})
+    return (unknown or recorded) and numeric_variables(question.model).isdisjoint(named - {outcome})
 
 
 def _by_finite_part(question: Question, options: Options) -> Finding | None:

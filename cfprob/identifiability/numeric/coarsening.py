@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 
@@ -73,14 +74,14 @@ def has_no_exclusions(question: Question, outcome: str) -> bool:
     }
     others = reachable([outcome], model.parents) - {outcome} - free
     mentions = [a for a in model.assumptions if outcome in names_in(a.claim) and not _order(a.claim, outcome)]
-    (table, *more) = question.tables
-    arms = all(other.do.keys() == table.do.keys() and other.do != table.do for other in more)
+    arms = all(a.do.keys() == b.do.keys() and a.do != b.do for a, b in combinations(question.tables, 2))
     plain = all(
         t.selected is None and not t.missing_at_random and others <= {*t.columns, *t.do} for t in question.tables
     )
     return (
         arms
         and plain
+        and all(outcome in table.columns for table in question.tables)
         and not mentions
         and others <= set(model.parents[outcome])
         and all(model.variables[name].domain.finite for name in others)

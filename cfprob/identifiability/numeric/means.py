@@ -8,6 +8,7 @@ instruments and monotone assumptions.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
@@ -16,16 +17,16 @@ import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, Step, resolve
 from cfprob.identifiability.formulas.plug_in import group_numbers
-from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions
+from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions, numeric_variables
 from cfprob.identifiability.numeric.shapes import direction, is_event, range_on
 from cfprob.identifiability.programs import find_bounds
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pose
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import Constant, Expression, Name, Operation, Term, names_in, rebuild, substitute
+from cfprob.language.trees import Constant, Expression, Name, Operation, Term, names_in, rebuild, substitute, walk
 from cfprob.model.graphs import reachable
 from cfprob.model.observations import Observations
-from cfprob.model.scm import SCM
+from cfprob.model.scm import SCM, Assumption
 
 __all__ = ["bound_means"]
 
@@ -39,35 +40,31 @@ WEIGHT_STEP = 1e-3
 
 
 def bound_means(question: Question, outcome: str, options: Options) -> Finding | None:
-    """For a query whose terms each read the outcome in one world, through one function, and never behind the bar."""
-    functions = set()
-    for term in question.sources:
-        if outcome in names_in(*term.given):
-            return None
-        if copies := copies_in(term.outcome, outcome):
-            function = substitute(term.outcome, lambda name: Name(outcome) if name == copies[0] else None)
-            functions.add(function if len(copies) == 1 and names_in(function) == (outcome,) else None)
-    if len(functions) != 1 or (common := functions.pop()) is None:
+    """`None` unless all the terms read the outcome through one function."""
+    if (common := _common_function(question.sources, outcome)) is None:
         return None
     domain = question.model.variables[outcome].domain
     limits = range_on(common, {outcome: (domain.low, domain.high)})
-    seen = np.concatenate([[], *(evaluate(common, t.columns) for t in question.tables if outcome in t.columns)])
-    filled = sum(np.count_nonzero(~np.isnan(t.columns[outcome])) for t in question.tables if outcome in t.columns)
-    if not filled or np.count_nonzero(np.isfinite(seen)) < filled or limits[0] == limits[1]:
+    columns = [table.columns[outcome] for table in question.tables if outcome in table.columns]
+    seen = evaluate(common, {outcome: np.concatenate([[], *(column[~np.isnan(column)] for column in columns)])})
+    limited = all(map(math.isfinite, limits))
+    if not (limited or len(seen)) or not np.isfinite(seen).all() or limits[0] == limits[1]:
         return None
     stand_in = StandIn(question, outcome, 2, direction(common, outcome))
 
     def coin(widening: float) -> _Coin:
-        reach = widening * (float(np.nanmax(seen) - np.nanmin(seen)) or 1.0)
-        low = limits[0] if math.isfinite(limits[0]) else float(np.nanmin(seen)) - reach
-        high = limits[1] if math.isfinite(limits[1]) else float(np.nanmax(seen)) + reach
+        if limited:
+            return _Coin(stand_in, common, *limits, options, takes_means=True)
+        reach = widening * (float(np.ptp(seen)) or 1.0)
+        low = limits[0] if math.isfinite(limits[0]) else float(seen.min()) - reach
+        high = limits[1] if math.isfinite(limits[1]) else float(seen.max()) + reach
         return _Coin(stand_in, common, low, high, options)
 
     near = coin(1.0)
     if (found := near.bounds(near.tables)) is None:
         return None
     open_ends = (False, False)
-    if not all(map(math.isfinite, limits)):
+    if not limited:
         # An end is concave or convex in the range, so if widening the range does not move it, nothing will.
         far = coin(2.0)
         moved = (far.bounds(far.tables) or found).bounds
@@ -85,7 +82,7 @@ def bound_means(question: Question, outcome: str, options: Options) -> Finding |
         METHOD,
         sharp=identified or (found.sharp and tight),
         confidence_interval=Deferred(
-            _confidence, near, found, plain or identified or not _has_instrument(question, outcome), open_ends
+            _confidence, near, found, plain or identified or not _has_kinks(question, outcome), open_ends
         ),
         steps=_steps(outcome, limits, bounds, found),
         assumptions=found.assumptions,
@@ -93,17 +90,41 @@ def bound_means(question: Question, outcome: str, options: Options) -> Finding |
     )
 
 
+def _common_function(terms: Iterable[Term], outcome: str) -> Expression | None:
+    """The one function through which the terms read the outcome, each in one world and never behind the bar."""
+    functions = set()
+    for term in terms:
+        copies = copies_in(term.outcome, outcome)
+        if outcome in names_in(*term.given) or len(copies) > 1:
+            return None
+        if copies:
+            functions.add(substitute(term.outcome, {copies[0]: Name(outcome)}.get))
+    return function if len(functions) == 1 and names_in(function := functions.pop()) == (outcome,) else None
+
+
 @dataclass(frozen=True)
 class _Coin:
+    """`takes_means` says that `low` and `high` are the true range, so that assumptions on means carry over."""
+
     stand_in: StandIn
     function: Expression
     low: float
     high: float
     options: Options
+    takes_means: bool = False
 
     @cached_property
     def model(self) -> SCM:
-        return self.stand_in.model()
+        lines = []
+        for claim in (found.claim for found in self.stand_in.question.model.assumptions if self.takes_means):
+            terms = [node for node in walk(claim) if isinstance(node, Term)]
+            if _common_function(terms, self.stand_in.outcome) == self.function:
+                lines.append(self._rescaled(claim))
+        model = self.stand_in.model()
+        if numeric_variables(model).isdisjoint(names_in(*lines)):
+            # The claims are bound already, so they skip the binder, which would read a label's code as a label.
+            model.assumptions += tuple(Assumption(line, True, "an assumption on a mean") for line in lines)
+        return model
 
     @cached_property
     def tables(self) -> list[Observations]:
@@ -131,10 +152,11 @@ class _Coin:
         return Operation("+", (Constant(self.low), Operation("*", (Constant(self.high - self.low), chance))))
 
 
-def _has_instrument(question: Question, outcome: str) -> bool:
-    """With an instrument or a second table, each bound is the best of several, and so not smooth in the data."""
+def _has_kinks(question: Question, outcome: str) -> bool:
+    """An instrument, a second table or an assumed mean makes each bound the best of several, which is not smooth."""
     indirect = reachable([outcome], question.model.parents) - {outcome, *question.model.parents[outcome]}
-    return len(question.tables) > 1 or not indirect.isdisjoint(question.tables[0].columns)
+    assumed = any(assumption.population for assumption in question.model.assumptions)
+    return assumed or len(question.tables) > 1 or any(indirect & table.columns.keys() for table in question.tables)
 
 
 def _opened(ends: Interval, open_ends: tuple[bool, bool]) -> Interval:

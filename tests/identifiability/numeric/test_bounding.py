@@ -7,6 +7,9 @@ import pytest
 from scipy import stats
 
 from cfprob import SCM, Dataset, ask
+from cfprob.gate import prepare
+from cfprob.identifiability.numeric import bound_many_levels
+from cfprob.inference.options import Options
 
 BOW = "x -> y\nx <-> y\ny in [0, 10]"
 ANY_NOISE = "x ~ Bernoulli(0.5)\ny ~ Normal(2 * x, 1)\nassume y has any noise"
@@ -177,3 +180,18 @@ def test_stated_mechanisms_below_unknown_ones_are_averaged_out():
 def test_a_numeric_covariate_does_not_stop_a_finite_query():
     rows = ROWS[["age", "x"]].assign(y=(ROWS.y > 5) * 1)
     assert answer("age -> x -> y\nage -> y\nx <-> y", "E(y[x=1])", rows).bounds == pytest.approx(manski(rows, 1, 0, 1))
+
+
+def test_assumptions_on_means_are_used_with_or_without_a_table():
+    stated = "\nassume E(y | x=1) = 6\nassume E(y | x=0) = 4\nassume P(x=1) = 0.5"
+    assert answer(BOW + stated, "ate(x, y)").bounds == pytest.approx((-4, 6), abs=1e-4)
+    selection = "\nassume E(y[x=1] | x=0) <= E(y | x=1)"
+    rows = Dataset(SEEN, population=True)
+    assert answer(BOW + selection, "E(y[x=1])", rows).bounds[1] == pytest.approx(SEEN.y[SEEN.x == 1].mean(), abs=1e-4)
+
+
+def test_a_score_with_many_levels_is_bounded_as_a_number():
+    rows = SEEN.assign(y=(SEEN.y * 10).round())
+    question = prepare(SCM.parse("x -> y\nx <-> y\ny in 0..100"), "E(y[x=1])", rows, None)
+    found = bound_many_levels(question, Options())
+    assert found.sharp and found.bounds == pytest.approx(manski(rows, 1, 0, 100))
