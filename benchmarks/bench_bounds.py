@@ -1,8 +1,12 @@
 """Bounds for an instrument with many levels, beside the plain program that lists every response type."""
 
 import itertools
+import resource
+import sys
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 
 import highspy
 import numpy as np
@@ -18,7 +22,7 @@ LIPID_BOUNDS = (0.392, 0.78)
 # With every cell at a quarter, Balke and Pearl's formulas give these.
 UNIFORM_BOUNDS = (-0.5, 0.5)
 CASES_PER_ARM = 200
-SIMULATIONS = 300
+SIMULATIONS = 200
 
 
 def instrument_table(levels: int, seed: int = 0) -> np.ndarray:
@@ -65,6 +69,11 @@ def sharp_bounds(table: np.ndarray) -> tuple[float, float]:
     return answer.bounds
 
 
+def peak_megabytes(levels: int) -> float:
+    sharp_bounds(instrument_table(levels))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
 def simulated_intervals(shares: np.ndarray) -> np.ndarray:
     rng = np.random.default_rng(0)
     samples = (rng.multinomial(CASES_PER_ARM, shares).reshape(2, 2, 2) for _ in range(SIMULATIONS))
@@ -77,6 +86,8 @@ def run() -> Iterator[Figure]:
     baseline, *ours = best_times(partial(all_columns, four), partial(sharp_bounds, four), partial(sharp_bounds, five))
     yield Figure("Sharp bounds, instrument with 4 levels", BASELINE, ours[0], baseline, 0.1)
     yield Figure("Sharp bounds, 5 levels", BASELINE, ours[1], baseline, 2.0)
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        yield Figure("Peak memory, 5 levels", "the limit", fresh.submit(peak_megabytes, 5).result(), 1000, 1.0, "MB")
     for levels in (6, 7):
         [seconds] = best_times(partial(sharp_bounds, instrument_table(levels)), repeats=1)
         yield Figure(f"Sharp bounds, {levels} levels", BASELINE, seconds, baseline, None)

@@ -17,7 +17,7 @@ __all__ = ["Block", "blocks_of"]
 MAX_TABLE = 50_000_000
 # Slots that span no more than this are searched together rather than one by one.
 SMALL_TABLE = 4096
-MAX_SWEEPS = 5
+MAX_SWEEPS = 2
 
 
 def blocks_of(unknowns: Unknowns, indices: Iterable[int], forbidden: Collection[int]) -> list[Block]:
@@ -134,7 +134,7 @@ class Block:
             for axis in scope:
                 around[axis].update(scope)
         span = {axis: self._span(neighbours) for axis, neighbours in around.items()}
-        order, cells = [], 0
+        order, cells = list[int](), 0
         while True:
             axis, rest = min(span, key=span.__getitem__), self._span(around)
             if min(span[axis], rest) > MAX_TABLE:
@@ -166,7 +166,8 @@ class Block:
             best = None
             for level in range(self.sizes[axis]):
                 slices = [
-                    (tuple(o for o in own if o != axis), table.take(level, own.index(axis))) for own, table in bucket
+                    (tuple(o for o in own if o != axis), np.asarray(table.take(level, own.index(axis))))
+                    for own, table in bucket
                 ]
                 total = self._added(slices, scope)
                 best = total if best is None else np.maximum(best, total)

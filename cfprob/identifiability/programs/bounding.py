@@ -90,7 +90,9 @@ def _finding(question: Question, options: Options, search: Search, ends: tuple[E
     if search.tight and not search.loose and search.rest and lower.point and upper.point:
         points = [point.beside(search.rest) for point in (lower.point, upper.point)]
         witnesses = Deferred(witnesses_of, search.knowledge.structure, list(search.main.unknowns.slots), points)
-    interval = Deferred(confidence_interval, question, options, bounds, search.deviance, linear) if sampled else None
+    interval = (
+        Deferred(confidence_interval, question, options, bounds, ends, search.deviance, linear) if sampled else None
+    )
     return Finding(
         bounds,
         identified,

@@ -5,9 +5,12 @@ from contextlib import suppress
 
 from cfprob.errors import TooLarge
 from cfprob.findings import Interval
+from cfprob.identifiability.programs.climbing import follow
 from cfprob.identifiability.programs.knowledge import possible
-from cfprob.identifiability.programs.linear import Infeasible
-from cfprob.identifiability.programs.program import Budget
+from cfprob.identifiability.programs.linear import End, Infeasible
+from cfprob.identifiability.programs.objective import Objective
+from cfprob.identifiability.programs.polynomials import degree
+from cfprob.identifiability.programs.program import Budget, Program
 from cfprob.identifiability.programs.reconciling import freedom_of
 from cfprob.identifiability.programs.region import chi_square_quantile, region_of
 from cfprob.identifiability.programs.search import compile_question
@@ -23,7 +26,7 @@ WORK_SHARE = 0.1
 
 
 def confidence_interval(
-    question: Question, options: Options, bounds: Interval, deviance: float, linear: bool
+    question: Question, options: Options, bounds: Interval, ends: tuple[End, End], deviance: float, linear: bool
 ) -> Interval:
     """`deviance` is that of the nearest tables that fit, which the region must hold with room to spare.
 
@@ -40,11 +43,28 @@ def confidence_interval(
         region = region_of(main, radius)
         program = region.within(radius)
         rows = [*program.constraints, *(possible(term.bottom, "") for term in objective.terms)]
+        smooth = all(
+            row.scale is None and (row.kind != "never" or degree(row.polynomial) == 1) for row in main.constraints
+        )
+        bounded = all(map(math.isfinite, question.range))
+        followable = smooth and bounded and not program.linear and any(arm.incomplete for arm in knowledge.arms)
+        if followable and (margins := _margins(program, objective, ends, budget)):
+            return bounds[0] - margins[0], bounds[1] + margins[1]
         solver = Solver(program.with_constraints(rows), objective.polynomials, budget, GAP, WORK_SHARE)
         local = linear and solver.program.linear and solver.linear.feasible and objective.as_ratio(1) is None
-        if local and all(map(math.isfinite, question.range)):
+        if local and bounded:
             low, high = solver.local_extremes(objective, region.deviance)
         else:
             low, high = (end.bound for end in solver.extremes(objective))
         return min(low, bounds[0]), max(high, bounds[1])
     return question.range
+
+
+def _margins(program: Program, objective: Objective, ends: tuple[End, End], budget: Budget) -> list[float] | None:
+    """How far the model at each end can push it within the region, for tables with empty cells."""
+    margins = []
+    for end, sign, goal in zip(ends, (1, -1), (objective, objective.negated()), strict=True):
+        if end.point is None or (least := follow(program, goal, end.point.mixtures, budget)) is None:
+            return None
+        margins.append(max(sign * end.value - least, 0.0))
+    return margins

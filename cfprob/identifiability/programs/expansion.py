@@ -32,6 +32,9 @@ MAX_ROWS = 400_000
 MAX_MONOMIALS = 100_000
 # Fewer rows than this are quicker to carry along than to merge.
 ROWS_WORTH_MERGING = 256
+# Nodes visited over all events, where this many rows cost as much as one more visit: about ten seconds.
+MAX_VISITS = 60_000
+ROWS_PER_VISIT = 1000
 NO_MARK = -1
 
 
@@ -41,7 +44,11 @@ class NotFinite(Exception):
 
 def distinct_rows(columns: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
     """The position of one example of each different row, and the example that each row equals."""
-    rank = np.zeros(count, dtype=np.int64)
+    rank: np.ndarray = np.zeros(count, dtype=np.int64)
+    if not columns:
+        return rank[:1], rank
+    if len(columns) == 1:
+        rank, columns = columns[0], ()
     for column in columns:
         levels, level = np.unique(column, return_inverse=True)
         if rank.max(initial=0) * float(len(levels)) > 2**62:
@@ -83,11 +90,12 @@ class _Rows:
 class Expander:
     def __init__(self, structure: Structure, budget: Budget) -> None:
         self.structure, self.unknowns, self.budget = structure, Unknowns(), budget
+        self._visits = 0.0
 
     def finite_nodes(self, nodes: Mapping[str, Node], read: Sequence[str]) -> list[Node]:
         """The nodes that the keys in `read` depend on, with each projected variable replaced by its parents."""
         needed, through, kept = set(read), dict[str, dict[str, str]](), []
-        for key in reversed(nodes):
+        for key in reversed(list(nodes)):
             if key in needed:
                 needed.update(nodes[key].inputs.values())
         for key, node in ((key, node) for key, node in nodes.items() if key in needed):
@@ -140,6 +148,9 @@ class Expander:
         for place, node in enumerate(nodes):
             if not len(rows.case):
                 return [{} for _ in range(cases)]
+            self._visits += 1 + len(rows.case) / ROWS_PER_VISIT
+            if self._visits > MAX_VISITS * self.budget.scale:
+                raise TooLarge("the events have too many causes")
             self._visit(rows, node, known.get(node.key), copies[node.variable.name])
             _keep_if(rows, due.get(place, ()))
             rows.values = {key: column for key, column in rows.values.items() if last_use.get(key, -1) > place}

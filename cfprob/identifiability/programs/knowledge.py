@@ -27,8 +27,10 @@ __all__ = ["Knowledge", "gather", "possible"]
 
 # Independence between hidden causes takes one product for each pair of their response types.
 MAX_INDEPENDENCE_ROWS = 1024
+# Fewer are worth their cost where they cannot make the bounds sharp.
+MAX_PARTIAL_ROWS = 32
 # A shared rank takes one product for each pair of slots and of thresholds.
-MAX_RANK_ROWS = 5000
+MAX_RANK_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +108,7 @@ class Knowledge:
                     yield Constraint(unknown(atom), chance, chance, source, "derived")
         if variable.coupling in ("additive", "scaled") and name in self.structure.free:
             loose.add(name)
-        if pairs and (coupling != "rank" or len(pairs) * size**4 > MAX_RANK_ROWS * 16):
+        if pairs and (coupling != "rank" or len(pairs) * math.comb(size, 2) ** 2 > MAX_RANK_ROWS):
             loose.add(name)
             return
         # Two slots share a rank when no two cases cross: one is lower in the first and higher in the second.
@@ -127,8 +129,10 @@ class Knowledge:
         if len(causes) < 2:
             return
         reach = {name: sum(name in cause for cause in causes) for name in district}
+        most = MAX_INDEPENDENCE_ROWS
         if any(1 < count < len(causes) for count in reach.values()):
             loose.update(district)
+            most = MAX_PARTIAL_ROWS
         done = set()
         for cause in causes:
             own = tuple(
@@ -138,7 +142,7 @@ class Knowledge:
             if not own or not rest or (rest, own) in done:
                 continue
             done.add((own, rest))
-            if math.prod(self.unknowns.slots[slot].size for slot in own + rest) > MAX_INDEPENDENCE_ROWS:
+            if math.prod(self.unknowns.slots[slot].size for slot in own + rest) > most:
                 loose.update(district)
                 continue
             for left, right in itertools.product(self._types(own), self._types(rest)):
@@ -199,7 +203,7 @@ def _causes_of(model: SCM, names: Iterable[str]) -> set[str]:
 
 def _informed_by(structure: Structure, table: Observations, unread: Sequence[str]) -> set[str]:
     """The variables that columns left out of a table could have told about, with those columns themselves."""
-    model, informed = structure.model, set()
+    model, informed = structure.model, set[str]()
     for name in unread:
         informed.update(model.children[name], (other for pair in model.confounded if name in pair for other in pair))
         plain = name in structure.projected and model.variables[name].mechanism is None and table.selected is None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfprob.identifiability.programs.blocks import Block, blocks_of
-from cfprob.identifiability.programs.polynomials import Polynomial, value_at
+from cfprob.identifiability.programs.polynomials import Polynomial, unknowns_in, value_at
 from cfprob.identifiability.programs.program import Budget, Constraint, Point, Program
 
 __all__ = ["ROUNDING", "End", "Infeasible", "LinearProgram", "forbidden_atoms"]
@@ -52,10 +52,15 @@ def forbidden_atoms(program: Program) -> set[int]:
 
 
 class _Columns:
-    """A block's types so far. Its rows start at `row`: one that sums the weights to 1, then one for each atom."""
+    """A block's types so far. Its rows start at `row`: one sums the weights to 1, and one defines each `bound` atom.
 
-    def __init__(self, block: Block, row: int) -> None:
+    An atom that no constraint reads needs no row. Its cost is charged to the types that meet it.
+    """
+
+    def __init__(self, block: Block, row: int, constrained: set[int]) -> None:
         self.block, self.row, self.listed = block, row, block.count <= MAX_LISTED
+        self.bound = np.array([atom in constrained for atom in block.atoms.tolist()])
+        self.costs = np.zeros(len(block.atoms))
         self.types, self.columns = np.empty((0, len(block.slots)), dtype=int), np.empty(0, dtype=int)
 
 
@@ -84,7 +89,7 @@ class LinearProgram:
             self.highs.setOptionValue(option, value)
         self.blocks = blocks_of(program.unknowns, indices if typed else (), forbidden_atoms(program))
         self._build(np.array([program.unknowns.limits[index] for index in indices]).reshape(-1, 2))
-        # New columns keep a basis primal feasible. Otherwise the dual method is quicker, by flipping many bounds at once.
+        # New columns keep a basis primal feasible. Otherwise the dual method wins, by flipping many bounds at once.
         self.highs.setOptionValue("simplex_strategy", PRIMAL_SIMPLEX if self.generated else DUAL_SIMPLEX)
         self.feasible = self._find_feasible()
 
@@ -98,7 +103,7 @@ class LinearProgram:
         general = []
         for row in self.rows:
             terms = {self.column[monomial[0]]: value for monomial, value in row.polynomial.items() if monomial}
-            atom = next(iter(row.polynomial))[0] if list(row.polynomial.values()) == [1.0] and terms else None
+            atom = next(iter(row.polynomial))[0] if list(row.polynomial.values()) == [1.0] and terms else -1
             if atom in typed and row.low == row.high:
                 # Fixing the column saves a row. The slacks then go to the row that defines the atom.
                 typed.remove(atom)
@@ -107,11 +112,12 @@ class LinearProgram:
                 general.append(row)
                 offset = row.polynomial.get((), 0.0)
                 equations.append((terms, row.low - offset, row.high - offset))
+        constrained = set(unknowns_in(row.polynomial for row in self.rows))
         self.rows, self.parts, elastic = general, [], list(range(len(general)))
         for block in self.blocks:
-            self.parts.append(_Columns(block, len(equations)))
+            self.parts.append(_Columns(block, len(equations), constrained))
             equations.append(({}, 1.0, 1.0))
-            for atom in block.atoms.tolist():
+            for atom in block.atoms[self.parts[-1].bound].tolist():
                 elastic += [len(equations)] * (atom not in typed)
                 equations.append(({self.column[atom]: -1.0}, 0.0, 0.0))
         for position, place in enumerate(elastic):
@@ -136,15 +142,22 @@ class LinearProgram:
             self._add(part, types)
 
     def _add(self, part: _Columns, types: np.ndarray) -> None:
-        count = len(types)
-        owner, rows = np.nonzero(np.c_[np.ones(count, dtype=bool), part.block.holds(types)])
+        count, met = len(types), part.block.holds(types)
+        owner, rows = np.nonzero(np.c_[np.ones(count, dtype=bool), met[:, part.bound]])
         part.types, part.columns = (
             np.r_[part.types, types],
             np.r_[part.columns, self.highs.getNumCol() + np.arange(count)],
         )
         starts, rows = np.searchsorted(owner, np.arange(count)).astype(np.int32), (rows + part.row).astype(np.int32)
         self.highs.addCols(
-            count, np.zeros(count), np.zeros(count), np.full(count, np.inf), len(rows), starts, rows, np.ones(len(rows))
+            count,
+            met @ part.costs,
+            np.zeros(count),
+            np.full(count, np.inf),
+            len(rows),
+            starts,
+            rows,
+            np.ones(len(rows)),
         )
 
     def _find_feasible(self) -> bool:
@@ -176,6 +189,12 @@ class LinearProgram:
         for monomial, value in objective.items():
             if monomial:
                 costs[self.column[monomial[0]]] = value / scale
+        for part in (part for part in self.parts if not part.bound.all()):
+            own = np.array([self.column[atom] for atom in part.block.atoms.tolist()])
+            part.costs = np.where(part.bound, 0.0, costs[own])
+            costs[own[~part.bound]] = 0.0
+            charges = part.block.holds(part.types) @ part.costs
+            self.highs.changeColsCost(len(charges), part.columns.astype(np.int32), charges)
         self.highs.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs)
         bound = max(offset + scale * self._optimise((good_enough - offset) / scale + WORTH_ADDING), good_enough)
         point = self.start if self.solution is None else self._point()
@@ -237,7 +256,8 @@ class LinearProgram:
         """Add types that lower the objective. Returns the most that any type could, or infinity if that is unknown."""
         assert self.solution is not None
         block, base = part.block, self.duals[part.row]
-        gains, cells = self.duals[part.row + 1 : part.row + 1 + len(block.atoms)], block.plan[1]
+        gains, cells = -part.costs, block.plan[1]
+        gains[part.bound] = self.duals[part.row + 1 : part.row + 1 + part.bound.sum()]
         for exact in (False, True) if cells < math.inf else (False,):
             self.work += exact * cells / 2
             in_use = part.types[self.solution[part.columns] > 0]

@@ -27,10 +27,13 @@ FEASIBILITY = 1.1e-7
 ARITHMETIC = 1e-12
 # A block with more types than this is relaxed.
 MAX_TYPES = 5000
-# Past this many factors in products, the first node alone outlasts the budget.
-MAX_SIZE = 12_000
-# The nodes allowed, times the size of the program: about ten seconds.
-NODE_WORK = 400_000
+# Past this many pairs of factors in products, the first node alone outlasts the budget.
+MAX_SIZE = 4000
+# The nodes allowed, times the size of the program: a few seconds.
+NODE_WORK = 250_000
+# The same for simplex steps, which matters where single nodes are slow.
+STEP_WORK = 2e7
+FEWEST_STEPS = 2000
 # A quotient is searched within this much of zero, and counts as unbounded if it gets near that.
 LARGEST_QUOTIENT = 1e5
 
@@ -53,6 +56,7 @@ class PolynomialProgram:
     ) -> None:
         self.unknowns, self.limits, self.floors, self.near, self.budget = program.unknowns, limits, floors, near, budget
         self.rows = [row for row in program.constraints if row.kind != "positive"]
+        self.linear = program.linear
         self.typed = [(block, block.every_type()) for block in blocks if block.count <= MAX_TYPES]
         wide = [atom for block in blocks if block.count > MAX_TYPES for atom in block.atoms.tolist()]
         self.local, self.slack = local_constraints(self.unknowns, wide), 0.0
@@ -68,7 +72,7 @@ class PolynomialProgram:
 
     def _solve(self, objective: Objective, gap: float, node_share: float) -> End:
         polynomials = [*objective.polynomials, *(row.polynomial for row in self.rows if row.kind != "never")]
-        size = sum(len(monomial) for part in polynomials for monomial in part if len(monomial) > 1)
+        size = sum(len(monomial) ** 2 // 2 for part in polynomials for monomial in part if len(monomial) > 1)
         if size > MAX_SIZE * max(self.budget.scale, 0.1) or not self.budget.seconds_left:
             return End(-math.inf)
         import pyscipopt
@@ -95,6 +99,8 @@ class PolynomialProgram:
                 "timing/statistictiming": False,
                 "heuristics/undercover/freq": -1,
                 "heuristics/alns/freq": -1,
+                # Under linear constraints, local search has been done already.
+                "heuristics/subnlp/freq": -1 if self.linear else 1,
                 "misc/catchctrlc": False,
                 "misc/usesymmetry": 0,
                 "heuristics/multistart/freq": -1,
@@ -103,6 +109,13 @@ class PolynomialProgram:
                 "separating/maxroundsroot": 10,
             }
         )
+        steps = STEP_WORK * node_share * self.budget.scale / (size + model.getNVars() + model.getNConss())
+
+        def stop_when_spent(solving: Any, _event: Any) -> None:
+            if solving.getNLPIterations() > max(steps, FEWEST_STEPS):
+                solving.interruptSolve()
+
+        model.attachEventHandlerCallback(stop_when_spent, [pyscipopt.SCIP_EVENTTYPE.LPEVENT])
         try:
             model.optimize()
         except Exception:  # SCIP reports numerical trouble as a bare Exception; nothing has been proved.
@@ -131,7 +144,8 @@ class PolynomialProgram:
             for atom, met in zip(block.atoms.tolist(), block.holds(types).T, strict=True):
                 model.addCons(self._unknown(atom) == self.scip.quicksum(weights[-1][i] for i in np.flatnonzero(met)))
         equations = [row for row in self.rows if row.low == row.high and not self._allowance(row)]
-        for lift in lifts_of(self.typed, polynomials, equations):
+        bilinear = [part for part in polynomials if degree(part) == 2]
+        for lift in lifts_of(self.typed, bilinear, equations):
             self._lift(lift, [weights[position] for position in lift.blocks])
         for monomial in (
             monomial for row in self.rows if row.kind == "never" for monomial in row.polynomial if monomial

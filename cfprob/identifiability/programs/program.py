@@ -23,6 +23,7 @@ from cfprob.identifiability.programs.polynomials import (
     combine,
     constant,
     degree,
+    multiply,
     substitute,
     unknowns_in,
     value_at,
@@ -30,7 +31,19 @@ from cfprob.identifiability.programs.polynomials import (
 from cfprob.identifiability.programs.structure import linked_groups
 from cfprob.inference.options import Options
 
-__all__ = ["Budget", "Constraint", "Mixture", "Pattern", "Point", "Program", "Slot", "Unknowns"]
+__all__ = [
+    "Budget",
+    "Constraint",
+    "Mixture",
+    "Pattern",
+    "Point",
+    "Program",
+    "Slot",
+    "Unknowns",
+    "chance_under",
+    "in_proportion",
+    "selected_pairs",
+]
 
 # The largest matrix in which to look for a polynomial, and the rounding in that search.
 MAX_SPAN_CELLS = 200_000
@@ -133,6 +146,15 @@ class Mixture:
     weights: np.ndarray
 
 
+def chance_under(mixtures: Sequence[Mixture], pattern: Pattern) -> float:
+    """The value of an atom when the mixtures are independent."""
+    wanted, chance = dict(pattern), 1.0
+    for mixture in (mixture for mixture in mixtures if not wanted.keys().isdisjoint(mixture.slots)):
+        axes = [axis for axis, slot in enumerate(mixture.slots) if slot in wanted]
+        chance *= mixture.weights @ (mixture.types[:, axes] == [wanted[mixture.slots[a]] for a in axes]).all(axis=1)
+    return float(chance)
+
+
 @dataclass(frozen=True, eq=False)
 class Point:
     """A model: a mixture for each block of slots, and the value that each unknown then has."""
@@ -178,7 +200,8 @@ class Program:
     def presolved(self) -> tuple[Program, dict[int, float]]:
         """The unknowns that a constraint fixes on its own, and the program with those put into every product."""
         rows = [row.unscaled() for row in self.constraints if row.kind != "likelihood"]
-        rows += _cross_products(self.constraints)
+        for row, other, ratio in selected_pairs(row for row in self.constraints if row.kind != "likelihood"):
+            rows.append(in_proportion(ratio, constant(row.low), constant(other.low), row.source))
         pins, waiting = dict[int, float](), [row for row in rows if row.low == row.high]
         while waiting:
             before, unsettled = len(pins), []
@@ -237,19 +260,23 @@ class Program:
         return main, others
 
 
-def _cross_products(constraints: Iterable[Constraint]) -> Iterator[Constraint]:
-    """Two selected cells that share a factor, such as the chance of selection, have a ratio that is free of it.
+def selected_pairs(constraints: Iterable[Constraint]) -> Iterator[tuple[Constraint, Constraint, Ratio]]:
+    """Pairs of selected cells that share a factor, such as the chance of selection, with their ratio free of it.
 
-    That still binds as the chance of selection nears zero, where the cells' own constraints stop doing so.
+    The ratio still binds as that chance nears zero, where the cells' own constraints stop doing so.
     """
     latest: dict[tuple[int, int], Constraint] = {}
-    for row in (row for row in constraints if row.scale and row.low and row.polynomial and row.kind != "likelihood"):
+    for row in (row for row in constraints if row.scale and row.low and row.polynomial):
         for index in sorted(set.intersection(*map(set, row.polynomial))):
             other, latest[id(row.scale), index] = latest.get((id(row.scale), index)), row
             if other is not None:
-                ratio, total = Ratio(row.polynomial, other.polynomial).reduced(), row.low + other.low
-                difference = combine([(other.low / total, ratio.top), (-row.low / total, ratio.bottom)])
-                yield Constraint(difference, 0, 0, row.source, "derived")
+                yield row, other, Ratio(row.polynomial, other.polynomial).reduced()
+
+
+def in_proportion(ratio: Ratio, top: Polynomial, bottom: Polynomial, source: str) -> Constraint:
+    scale = 1 / max(*top.values(), *bottom.values())
+    difference = combine([(scale, multiply(ratio.top, bottom)), (-scale, multiply(ratio.bottom, top))])
+    return Constraint(difference, 0, 0, source, "derived")
 
 
 def _linearised(row: Constraint, pins: Mapping[int, float]) -> Constraint:

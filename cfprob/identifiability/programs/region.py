@@ -15,7 +15,7 @@ import numpy as np
 
 from cfprob.errors import TooLarge
 from cfprob.identifiability.programs.polynomials import ONE, Polynomial, combine, multiply, unknown
-from cfprob.identifiability.programs.program import Constraint, Program
+from cfprob.identifiability.programs.program import Constraint, Program, in_proportion, selected_pairs
 
 __all__ = ["Region", "chi_square_quantile", "region_of"]
 
@@ -62,6 +62,7 @@ def region_of(
     if len(counted) > MAX_COUNTS:
         raise TooLarge("the samples have too many cells")
     rows, deviance = [row for row in program.constraints if not row.sampled], dict[tuple[int, ...], float]()
+    shares: dict[Constraint, Polynomial] = {}
     zoom *= 2 if len(counted) > MANY_COUNTS else 1
     for row in counted:
         root, steps = math.sqrt(row.count), dict[tuple[int, ...], float]()
@@ -73,9 +74,16 @@ def region_of(
             total = unknown(program.unknowns.number(-1, 1 / row.low))
             rows.append(Constraint(combine([(1, total), (-1, steps)]), 0, 0, row.source))
             steps = total
-        fitted = multiply({(): 1.0, **steps}, ONE if row.scale is None else row.scale)
-        difference = combine([(1, row.polynomial), (-row.low, fitted)])
+        shares[row] = combine([(row.low, ONE), (row.low, steps)])
+        difference = combine([(1, row.polynomial), (-1, multiply(shares[row], row.scale or ONE))])
         rows.append(replace(row, polynomial=difference, low=0, high=0, kind="exact", scale=None, count=0))
+    selections: dict[int, list[Constraint]] = {}
+    for row in (row for row in counted if row.scale and row.kind == "sample"):
+        selections.setdefault(id(row.scale), []).append(row)
+    for own in selections.values():
+        rows += [in_proportion(ratio, shares[one], shares[two], one.source) for one, two, ratio in selected_pairs(own)]
+        if math.isclose(sum(row.low for row in own), 1):
+            rows.append(Constraint(combine((1, shares[row]) for row in own), 0, 1, own[0].source, "derived"))
     return Region(program.with_constraints(rows), deviance)
 
 

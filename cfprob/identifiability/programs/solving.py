@@ -34,6 +34,9 @@ __all__ = ["NEGLIGIBLE", "Solver"]
 NEGLIGIBLE = 1e-11
 # A probability below this is too small for the solvers to tell from zero.
 DELICATE = 1e-8
+# The rounding in an atom. A rare condition magnifies it, and a bound is moved out once that shows.
+FLOAT_ROUNDING = 1e-15
+VISIBLE = 1e-8
 # The rounding in a linear program's optimum.
 RATIO_NOISE = 1e-13
 # Branch and bound stops when its two sides are this close.
@@ -174,8 +177,12 @@ class Solver:
         return replace(end, bound=min(max(end.bound, objective.range[0]), objective.range[1]))
 
     def _least_ratio(self, ratio: Ratio) -> End:
+        if not ratio.bottom:
+            return End(-math.inf)
         if not degree(ratio.bottom):
-            return self._least(combine([(1 / ratio.bottom[()], ratio.top)])) if ratio.bottom else End(-math.inf)
+            form = combine([(1 / ratio.bottom[()], ratio.top)])
+            end, blur = self._least(form), FLOAT_ROUNDING * _largest(form)
+            return replace(end, bound=end.bound - blur) if blur > VISIBLE else end
         scale = 1 / max(map(abs, ratio.bottom.values()))
         sides = [Ratio(combine([(s, ratio.top)]), combine([(s, ratio.bottom)])) for s in (scale, -scale)]
         sides = [side for side in sides if max(side.bottom.values()) > 0]

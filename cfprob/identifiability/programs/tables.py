@@ -89,7 +89,7 @@ class TableReader:
         for codes in zip(*(column.tolist() for column in cells.values()), strict=True):
             filled = {name: code for name, code in zip(cells, codes, strict=True) if code == code}
             event = ", ".join(text(name, code) for name, code in filled.items() if name in members)
-            given = [text(name, code) for name, code in (self.arm.forced | filled).items() if name not in members]
+            given = [text(name, code) for name, code in {**self.arm.forced, **filled}.items() if name not in members]
             yield f"P({event} | do({', '.join(given)}))" if given else f"P({event})"
 
     def _factorised(self, arm: Arm) -> list[Constraint]:
@@ -108,7 +108,7 @@ class TableReader:
 
     def _factor_rows(
         self, arm: Arm, factor: Factor, chain: Sequence[Factor], fitted: Mapping[str, np.ndarray], closing: bool
-    ) -> Iterator[Constraint]:
+    ) -> list[Constraint]:
         """A row for each value in each context seen. The `closing` factor of a group carries its counts."""
         domain, size = self.domains[factor.variable], len(arm.weights)
         first, context = distinct_rows([arm.columns[name] for name in factor.context], size)
@@ -121,6 +121,12 @@ class TableReader:
         cells = {name: np.repeat(arm.columns[name][first], domain.size) for name in factor.context}
         cells[factor.variable] = np.tile(domain.codes, len(first))
         polynomials = self._probabilities(factor.members, cells, counts.size, factor.selected)
+        labels = self._labels(cells, factor.members)
+        rows = [
+            self._row(*cell, factor.selected) for cell in zip(polynomials, shares.ravel().tolist(), labels, strict=True)
+        ]
+        if not closing:
+            return rows
         shared = [name for name in factor.context if all(name in link.context for link in chain)]
         stratum = distinct_rows([arm.columns[name] for name in (() if factor.selected else shared)], size)[1]
         freedom = np.zeros(stratum.max() + 1)
@@ -129,10 +135,10 @@ class TableReader:
             np.add.at(freedom, stratum[examples], self.domains[link.variable].size - 1)
         stratum = np.repeat(stratum[first], domain.size)
         freedom /= np.bincount(stratum)
-        for cell, (polynomial, label) in enumerate(zip(polynomials, self._labels(cells, factor.members), strict=True)):
-            row = self._row(polynomial, float(shares.flat[cell]), label, factor.selected)
-            place = (factor.variable, stratum[cell])
-            yield self._counted(row, float(counts.flat[cell]), freedom[stratum[cell]], place) if closing else row
+        return [
+            self._counted(row, count, float(freedom[place]), (factor.variable, place))
+            for row, count, place in zip(rows, counts.ravel().tolist(), stratum.tolist(), strict=True)
+        ]
 
     def _with_empty_cells(self, complete: Arm) -> list[Constraint]:
         arm, selected = self.arm, self.arm.selected is not None

@@ -29,6 +29,8 @@ def witnesses_of(structure: Structure, slots: Sequence[Slot], points: Sequence[P
     rewritten = structure.free.union(slot.variable for slot in slots)
     if any(math.prod(domains[p].size for p in structure.parents[name]) > MAX_SETTINGS for name in rewritten):
         return None
+    if any(structure.model.variables[name].mechanism and structure.district[name][1:] for name in structure.free):
+        return None  # Its mechanism reads a shared cause that the program has replaced.
     return tuple(_Writer(structure, slots, point).model() for point in points)
 
 
@@ -168,7 +170,7 @@ def _glued(mixtures: Sequence[Mixture]) -> tuple[np.ndarray, dict[int, np.ndarra
         tops = np.cumsum(np.bincount(same, mixture.weights))
         laid.append((mixture.slots, mixture.types[first], (tops / tops[-1]).round(DECIMALS)))
     cuts = np.unique(np.concatenate([[0.0, 1.0], *(tops for _, _, tops in laid)]))
-    columns = {}
+    columns: dict[int, np.ndarray] = {}
     for slots, types, tops in laid:
         columns.update(zip(slots, types[np.searchsorted(tops, cuts[1:])].T, strict=True))
     return np.diff(cuts), columns

@@ -163,9 +163,9 @@ def test_selection_on_the_cause_is_harmless_and_on_the_effect_is_not():
     data = counts("xy", TABLE, selected="s=1")
     assert bound("x -> y\nx -> s", "ate(x, y)", data).bounds == approx((0.5, 0.5))
     # A case-control table fixes only the odds ratio, here 9, under which the effect is at most (3 - 1) / (3 + 1).
-    found = bound("x -> y -> s", "ate(x, y)", data, budget=0.2)
-    assert found.bounds[0] <= 1e-4 and found.bounds[1] >= 0.5
-    assert found.attained == approx((0, 0.5), abs=0.01)
+    found = bound("x -> y -> s", "ate(x, y)", data)
+    assert found.bounds == approx((0, 0.5), abs=1e-4)
+    assert 0.55 < found.confidence_interval.get()[1] < 0.65
 
 
 def test_measurement_error_of_a_known_size_is_undone():

@@ -110,3 +110,43 @@ def test_the_truth_lies_inside_and_witnesses_fit_the_table_and_reach_the_ends(se
         query = f"P({', '.join(f'{name}={value}' for name, value in zip(seen, cell, strict=True))})"
         for witness in found.witnesses.get():
             assert ask(witness, query).point == pytest.approx(law @ event, abs=1e-5)
+
+
+def random_graph(rng):
+    """Four binary variables with `x -> y`, at most two parents each, and perhaps a confounded pair."""
+    order = str(rng.choice(["zxmy", "xzym", "xymz", "zmxy"]))
+    parents = {
+        name: "".join(rng.permutation(list(order[:place]))[: rng.integers(2)]) for place, name in enumerate(order)
+    }
+    parents["y"] = "".join(sorted({"x", *parents["y"]}))
+    return parents, ["".join(rng.choice(list(order), 2, replace=False))] * (rng.random() < 0.6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_truth_lies_inside_the_bounds_from_damaged_tables(seed):
+    rng = np.random.default_rng(seed)
+    parents, groups = random_graph(rng)
+    types, names = Types(parents, dict.fromkeys(parents, 2)), list(parents)
+    law = types.random_law(
+        rng, [*groups, *(name for name in names if name not in "".join(groups))], rng.choice([2, 50])
+    )
+    text, victim = model_text(parents, types.sizes, groups), str(rng.choice(["z", "m"]))
+    shares, place = {cell: law @ event for cell, event in types.cells(names).items()}, rng.integers(4)
+    if seed % 4 == 0:
+        kept = {cell: share for cell, share in shares.items() if cell[place] == 1}
+        data = counts(names, kept, population=True, selected={names[place]: 1})
+    elif seed % 4 == 1:
+        damaged = {}
+        for cell, share in shares.items():
+            emptied, lost = (*cell[:place], np.nan, *cell[place + 1 :]), share * rng.uniform(0, 0.3)
+            damaged |= {cell: share - lost, emptied: damaged.get(emptied, 0) + lost}
+        data = counts(names, damaged, population=True)
+    elif seed % 4 == 2:
+        text = text.replace(f"{victim} in 0..1", f"hidden {victim}")
+        data = exact_table(types, law, [name for name in names if name != victim])
+    else:
+        data = [exact_table(types, law, ["x", victim]), exact_table(types, law, ["y", victim], x=rng.integers(2))]
+    for query, outcome, condition in list(queries(types))[:3]:
+        if law @ condition > 0:
+            low, high = bound(text, query, data, budget=0.05).bounds
+            assert low - 1e-5 <= law @ (outcome * condition) / (law @ condition) <= high + 1e-5, query
