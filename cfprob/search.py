@@ -1,11 +1,14 @@
 """The ordered list of methods. Each returns a finding, or `None` where it does not apply."""
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
 from dataclasses import replace
-from importlib import import_module
-from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from cfprob.findings import CaseFindings, Finding
+from cfprob.identifiability.networks import bound_couplings, bound_each
 from cfprob.inference.engines import find_by_engines, find_each_by_engines
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.linearity import split_terms
@@ -13,55 +16,54 @@ from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 from cfprob.model.scm import SCM
 
+if TYPE_CHECKING:
+    from cfprob.fitting.fitted import FittedSCM
+
 __all__ = ["check_knowledge", "find", "find_each"]
 
-# Tried in turn when the engines lack a mechanism or a coupling, until one proves its bounds sharp.
-PARTIAL_METHODS = (
-    ("identifiability.estimation", "evaluate_formula"),
-    ("identifiability.networks", "bound_couplings"),
-    ("identifiability.programs", "find_bounds"),
-    ("fitting.regression", "estimate_by_regression"),
-    ("identifiability.numeric", "bound_numeric"),
-)
 # Ends that differ by less than this are the same end, found by two solvers.
 SHARPNESS_TOLERANCE = 1e-7
 
 
-def _method(module: str, function: str) -> Callable:
-    if find_spec(f"cfprob.{module}") is None:
-        return lambda *_: None
-    return getattr(import_module(f"cfprob.{module}"), function, lambda *_: None)
-
-
 def check_knowledge(question: Question, options: Options) -> tuple[str, ...]:
     """Test the tables and `assume` lines against the model, whichever method goes on to answer."""
-    if not question.tables and not question.model.assumptions:
+    model = question.model
+    if not question.tables and not model.assumptions:
         return ()
+    from cfprob.identifiability import programs
+
     # Fitted laws are estimates, so a table cannot refute them as it can stated ones.
-    model = question.model.unfitted() if question.tables and _is_fitted(question.model) else question.model  # type: ignore[attr-defined]
-    return _method("identifiability.programs", "check_knowledge")(model, question.tables, options)
+    fitted = _as_fitted(model) if question.tables else None
+    return programs.check_knowledge(fitted.unfitted() if fitted else model, question.tables, options)
 
 
-def _is_fitted(model: SCM) -> bool:
-    return type(model) is not SCM and isinstance(model, import_module("cfprob.fitting.fitted").FittedSCM)
+def _as_fitted(model: SCM) -> FittedSCM | None:
+    if type(model) is SCM:
+        return None
+    from cfprob.fitting.fitted import FittedSCM
+
+    return model if isinstance(model, FittedSCM) else None
 
 
 def find(question: Question, options: Options) -> Finding:
-    if _is_fitted(question.model):
-        return _method("fitting.answers", "find_fitted")(question, options, _find_as_stated)
-    return _find_as_stated(question, options)
+    if not _as_fitted(question.model):
+        return _find_as_stated(question, options)
+    from cfprob.fitting.answers import find_fitted
+
+    return find_fitted(question, options, _find_as_stated)
 
 
 def find_each(question: Question, options: Options) -> CaseFindings | None:
     """All cases at once; `None` where they must be asked one by one."""
-    if _is_fitted(question.model):
-        return _method("fitting.answers", "find_each_fitted")(question, options, _find_each_as_stated)
-    return _find_each_as_stated(question, options)
+    if not _as_fitted(question.model):
+        return _find_each_as_stated(question, options)
+    from cfprob.fitting.answers import find_each_fitted
+
+    return find_each_fitted(question, options, _find_each_as_stated)
 
 
 def _find_each_as_stated(question: Question, options: Options) -> CaseFindings | None:
-    found = find_each_by_engines(question, options)
-    return found or _method("identifiability.networks", "bound_each")(question, options)
+    return find_each_by_engines(question, options) or bound_each(question, options)
 
 
 def _find_as_stated(question: Question, options: Options) -> Finding:
@@ -75,9 +77,22 @@ def _find_as_stated(question: Question, options: Options) -> Finding:
 
 
 def _findings(question: Question, options: Options) -> Iterator[Finding | None]:
+    """Each method is imported only if those before it did not settle the question."""
     yield find_by_engines(question, options)
-    for module, function in PARTIAL_METHODS:
-        yield _method(module, function)(question, options)
+    from cfprob.identifiability.estimation import evaluate_formula
+
+    yield evaluate_formula(question, options)
+    from cfprob.identifiability.numeric import bound_many_levels, bound_numeric
+
+    yield bound_many_levels(question, options)
+    yield bound_couplings(question, options)
+    from cfprob.identifiability.programs import find_bounds
+
+    yield find_bounds(question, options)
+    from cfprob.fitting.regression import estimate_by_regression
+
+    yield estimate_by_regression(question, options)
+    yield bound_numeric(question, options)
     if split := split_terms(question):
         yield _find_as_stated(split, options)
 
@@ -86,7 +101,12 @@ def _tighter(old: Finding, new: Finding) -> Finding:
     """Both are valid outer bounds, so their intersection is."""
     warnings = tuple(dict.fromkeys(old.warnings + new.warnings))
     if new.sharp or new.identified:
-        return replace(new, warnings=warnings)
+        same = all(
+            math.isclose(*ends, abs_tol=SHARPNESS_TOLERANCE) for ends in zip(old.bounds, new.bounds, strict=True)
+        )
+        # An earlier method is the more specialised, so its interval for the same bounds is the narrower.
+        interval = old.confidence_interval if same and old.confidence_interval else new.confidence_interval
+        return replace(new, warnings=warnings, confidence_interval=interval)
     bounds = max(old.bounds[0], new.bounds[0]), min(old.bounds[1], new.bounds[1])
     narrower = min(new, old, key=lambda finding: finding.bounds[1] - finding.bounds[0])
     wider = max(old, new, key=lambda finding: finding.attained[1] - finding.attained[0] if finding.attained else -1)

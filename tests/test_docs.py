@@ -34,6 +34,6 @@ def test_the_api_reference_lists_exactly_what_is_exported():
     listed = {
         pkgutil.resolve_name(name) for name in re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text(), re.M)
     }
-    packages = ["", ".attribution", ".episodes", ".evaluation", ".plots", ".problems"]
+    packages = ["", ".attribution", ".episodes", ".evaluation", ".plots", ".problems", ".server"]
     modules = [importlib.import_module(f"cfprob{package}") for package in packages]
     assert listed == {getattr(module, name) for module in modules for name in module.__all__}
