@@ -11,11 +11,14 @@ import numpy as np
 from cfprob.findings import CaseFindings, Deferred, Finding, Interval, resolve
 from cfprob.fitting.coverage import beyond_the_data
 from cfprob.fitting.fitted import FittedSCM
+from cfprob.fitting.laws import ContinuousLaw
+from cfprob.fitting.prior_checks import checked, checked_each
 from cfprob.fitting.ties import over_ties
 from cfprob.fitting.uncertainty import Asking, Spread, figures_of, fit_spread
 from cfprob.inference.knowledge import missing_knowledge, without_bystanders
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
+from cfprob.language.trees import Name
 
 __all__ = ["find_each_fitted", "find_fitted"]
 
@@ -32,7 +35,7 @@ def find_fitted(question: Question, options: Options, find: Find) -> Finding:
     if unknown := _unknown(question):
         finding = find(_from_the_tables(question), options)
         return replace(finding, warnings=(*_why_unfitted(model, unknown), *finding.warnings))
-    question = replace(question, tables=())
+    asked, question = question, replace(question, tables=())
     warnings = (*(text for text, _ in beyond_the_data(question, model.record.extents)), *_cautions(question))
     finding = face = find(question, options)
     asking = Asking(question, options, find)
@@ -47,12 +50,13 @@ def find_fitted(question: Question, options: Options, find: Find) -> Finding:
         return finding
     spread = Deferred(fit_spread, asking, face)
     continuous = question.one_outcome and not question.terms[0].outcome_domain.discrete
-    return replace(
+    finding = replace(
         finding,
         confidence_interval=Deferred(_confidence_interval, finding, spread, options.level),
         interval80=Deferred(_interval80, question, finding, spread) if question.one_outcome else None,
-        samples=Deferred(_samples, finding.samples, spread, options.seed) if continuous else finding.samples,
+        samples=Deferred(_samples, question, finding.samples, spread, options.seed) if continuous else finding.samples,
     )
+    return checked(asked, options, find, finding) if model.record.rivals else finding
 
 
 def find_each_fitted(question: Question, options: Options, find_each: FindEach) -> CaseFindings | None:
@@ -78,7 +82,8 @@ def find_each_fitted(question: Question, options: Options, find_each: FindEach) 
         figures[2:] = _widened(question, figures, fit_spread(asking, found))
         warnings += [] if question.one_outcome else [FIT_INTERVAL]
     lower, upper, low80, high80 = figures
-    return replace(found, lower=lower, upper=upper, low80=low80, high80=high80, notes=notes, warnings=tuple(warnings))
+    found = replace(found, lower=lower, upper=upper, low80=low80, high80=high80, notes=notes, warnings=tuple(warnings))
+    return checked_each(question, options, find_each, found) if model.record.rivals else found
 
 
 def _model(question: Question) -> FittedSCM:
@@ -147,11 +152,12 @@ def _widened(question: Question, figures: np.ndarray, spread: Spread) -> np.ndar
     bounds, ends, outward = figures[:2], figures[2:], np.array([[-1.0], [1.0]])
     if not question.one_outcome:
         return bounds + outward * spread.margins(0.8)
-    domain = question.terms[0].outcome_domain
-    if not domain.discrete:
+    if not question.terms[0].outcome_domain.discrete:
         with np.errstate(invalid="ignore"):
             own = np.maximum(np.nan_to_num(outward * (ends - bounds)), 0)
-        return np.clip(ends + outward * (np.hypot(own, spread.margins(0.8)) - own), domain.low, domain.high)
+        low, high = _limits(question)
+        widened = ends + outward * (np.hypot(own, spread.margins(0.8)) - own)
+        return np.clip(widened, np.minimum(low, ends[0]), np.maximum(high, ends[1]))
     if spread.moves is None:
         return ends
     # A discrete range can only end on a value, so it takes in those that a quarter of the replicates reach.
@@ -159,8 +165,17 @@ def _widened(question: Question, figures: np.ndarray, spread: Spread) -> np.ndar
     return ends + outward * np.maximum(reached, 0)
 
 
-def _samples(samples: Any, spread: Deferred[Spread], seed: int) -> np.ndarray | None:
+def _limits(question: Question) -> Interval:
+    """The outcome's domain, or the narrower floor and ceiling of its fitted law."""
+    term = question.terms[0]
+    law = term.nodes[term.outcome.name].variable.mechanism if isinstance(term.outcome, Name) else None
+    if isinstance(law, ContinuousLaw):
+        return max(law.floor, law.link.limits[0]), min(law.ceiling, law.link.limits[1])
+    return term.outcome_domain.low, term.outcome_domain.high
+
+
+def _samples(question: Question, samples: Any, spread: Deferred[Spread], seed: int) -> np.ndarray | None:
     drawn, error = resolve(samples), spread.get().errors[0, 0]
     if drawn is None or not np.isfinite(error):
         return None
-    return drawn + error * np.random.default_rng(seed).standard_normal(len(drawn))
+    return np.clip(drawn + error * np.random.default_rng(seed).standard_normal(len(drawn)), *_limits(question))

@@ -12,8 +12,8 @@ import numpy as np
 from cfprob.findings import Deferred, resolve
 from cfprob.fitting.coverage import Extent
 from cfprob.fitting.laws import FittedLaw
+from cfprob.fitting.parameters import typical_draws, with_values, without_parameters
 from cfprob.fitting.predictors import Predictor
-from cfprob.language.trees import Constant, EquationLine
 from cfprob.model.mechanisms import Mechanism
 from cfprob.model.scm import SCM
 
@@ -27,7 +27,7 @@ __all__ = ["REPLICATES", "FitRecord", "FittedSCM"]
 
 # How many other models, each as likely as the fit, stand for its uncertainty.
 REPLICATES = 48
-_CACHES = ("memo", "_replicates", "_noise")
+_CACHES = ("memo", "_replicates", "_noise", "_typical_draws")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,7 @@ class FitRecord:
         exact: Whether the tables were exact shares, so that the fit has no sampling error.
         draws: Each parameter's posterior draws, by chain and draw. The model holds it as `name = value`.
         program: Plain values from which a fit of a Pyro function is rebuilt, given that function.
+        rivals: Other values of the parameters that the data cannot tell apart; see `bayesian.rank_test`.
     """
 
     seed: int = 0
@@ -55,6 +56,7 @@ class FitRecord:
     report: FitReport | Deferred[FitReport] | None = None
     draws: Mapping[str, np.ndarray] = field(default_factory=dict)
     program: Mapping[str, Any] | None = None
+    rivals: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 class FittedSCM(SCM):
@@ -80,9 +82,14 @@ class FittedSCM(SCM):
             return None
         import xarray
 
+        grouped = dict(self.record.draws)
+        for site, (shape, names) in (self.record.program or {}).get("sites", {}).items():
+            if all(name in grouped for name in names):
+                stacked = np.stack([grouped.pop(name) for name in names], -1)
+                grouped[site] = stacked.reshape(*stacked.shape[:2], *shape)
         arrays = {
             name: (("chain", "draw", *(f"{name}_dim_{axis}" for axis in range(draws.ndim - 2))), draws)
-            for name, draws in self.record.draws.items()
+            for name, draws in grouped.items()
         }
         chains, count = next(iter(self.record.draws.values())).shape[:2]
         return xarray.Dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(count)})
@@ -98,7 +105,12 @@ class FittedSCM(SCM):
     def unfitted(self) -> SCM:
         """What was known before any law was learned."""
         kept = {name: mechanism for name, mechanism in self.mechanisms.items() if name not in self.laws}
-        return SCM(self.statements, kept, self.observed_domains, self.notes)
+        model = SCM(self.statements, kept, self.observed_domains, self.notes)
+        return without_parameters(model, self.record.draws) if self.record.draws else model
+
+    def at(self, values: Mapping[str, float]) -> SCM:
+        """A plain model, with these values of the parameters."""
+        return SCM(with_values(self.statements, values), self.mechanisms, self.observed_domains, self.notes)
 
     def replicate(self, index: int) -> SCM:
         """One of `REPLICATES` plain models that the data support as well as this one."""
@@ -110,16 +122,13 @@ class FittedSCM(SCM):
         def redraw(predictor: Predictor) -> Predictor:
             return predictor.redrawn(self._noise[predictor][index])
 
-        def drawn(line: Any) -> Any:
-            if not isinstance(line, EquationLine) or line.variable not in self.record.draws:
-                return line
-            draws = self.record.draws[line.variable].ravel()
-            # Any first few replicates are spread over all the chains.
-            order = np.random.default_rng(self.record.seed).permutation(len(draws))
-            return EquationLine(line.variable, Constant(float(draws[order[index % len(draws)]])))
-
+        values = self._typical_draws[index] if self.record.draws else {}
         mechanisms = {**self.mechanisms, **{name: law.redrawn(redraw) for name, law in self.laws.items()}}
-        return SCM(map(drawn, self.statements), mechanisms, self.observed_domains, self.notes)
+        return SCM(with_values(self.statements, values), mechanisms, self.observed_domains, self.notes)
+
+    @cached_property
+    def _typical_draws(self) -> list[dict[str, float]]:
+        return typical_draws(self.record.draws, REPLICATES, self.record.seed)
 
     @cached_property
     def _noise(self) -> dict[Predictor, np.ndarray]:
@@ -151,7 +160,11 @@ class FittedSCM(SCM):
         forced = {name for name, line in altered.outline.definitions.items() if line not in self.statements}
         draws = {name: values for name, values in self.record.draws.items() if name not in forced}
         # The tables describe the model as it was.
-        altered.record = replace(self.record, tables=(), draws=draws)
+        kept = [name in draws for name in self.record.draws]
+        rivals = {
+            key: v[..., kept] if key in ("anchor", "twins", "weak") else v for key, v in self.record.rivals.items()
+        }
+        altered.record = replace(self.record, tables=(), draws=draws, rivals=rivals)
         return altered
 
     def __getstate__(self) -> dict[str, Any]:

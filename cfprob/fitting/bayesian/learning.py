@@ -1,0 +1,212 @@
+"""From a model with parameters and its tables to a fitted model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cfprob.errors import DataError, ModelError, ModelRefuted, did_you_mean
+from cfprob.files.datasets import read_datasets
+from cfprob.findings import Deferred
+from cfprob.fitting.bayesian.districts import districts_of
+from cfprob.fitting.bayesian.likelihood import Factor
+from cfprob.fitting.bayesian.posterior import Peak, Target, climb, with_enough_nodes
+from cfprob.fitting.bayesian.priors import Block, Prior, scalar_prior
+from cfprob.fitting.bayesian.rank_test import find_rivals
+from cfprob.fitting.bayesian.sampling import Draws, Settings, draw
+from cfprob.fitting.fitted import FittedSCM
+from cfprob.fitting.learn import Family, fit_mechanisms
+from cfprob.fitting.parameters import resting_on
+from cfprob.fitting.pooling import Pool, pooled
+from cfprob.fitting.reports import REPORT_ROWS, FitReport, build_report
+from cfprob.language.trees import Constant, EquationLine, HiddenLine, LawLine
+from cfprob.model.observations import Observations, observe
+from cfprob.model.scm import SCM
+from cfprob.progress import track
+
+__all__ = ["fit_parameters", "restore"]
+
+FUNCTION_OPTIONS = ("args", "kwargs", "parameters")
+# Climbs from this many random points miss the other of two mirror images once in a hundred fits.
+CLIMBS, START_TRIALS, CLIMBING_ROWS = 8, 200, 1500
+# A peak whose likelihood is lower than the best by more than this for each case is not worth a closer look.
+HOPELESS_LOSS = 0.02
+# Exact shares count as this many cases. More would only make a ridge too thin to sample.
+POPULATION_CASES = 1e6
+
+
+def fit_parameters(model: SCM | Callable[..., Any], data: Any, family: Family, seed: int, **options: Any) -> FittedSCM:
+    """The posterior of the parameters, and then a law for each variable that has none."""
+    known = (*Settings.__dataclass_fields__, *FUNCTION_OPTIONS)
+    for stray in (name for name in options if name not in known):
+        raise ModelError(f"fit has no option {stray!r}{did_you_mean(stray, known) or '; it takes ' + ', '.join(known)}")
+    calling = {name: options.pop(name) for name in FUNCTION_OPTIONS if name in options}
+    settings, program, special = Settings(**options), None, dict[str, Block]()
+    if not isinstance(model, SCM) or hasattr(model, "program"):
+        from cfprob.fitting.bayesian.functions import read_function
+
+        model, data, special, program = read_function(model, data, **calling)
+    elif calling:
+        raise ModelError(f"fit takes {next(iter(calling))!r} only with a Pyro function")
+    if not (datasets := read_datasets(data, model)):
+        raise DataError("fit needs data: a DataFrame, a path, a Dataset or a list of them")
+    model, tables = observe(model, datasets)
+    blocks = [special.get(n) or scalar_prior(v) for n, v in model.variables.items() if v.parameter or n in special]
+    prior = Prior(list(dict.fromkeys(blocks)))
+    pool = pooled(model, tables)
+    if any(table.size is None for table in tables):
+        pool = replace(pool, weights=pool.weights * min(POPULATION_CASES / pool.weights.sum(), 1))
+    target, notes = _target(pool, prior)
+    rng = np.random.default_rng(seed)
+    with np.errstate(all="ignore"):
+        target, (peak, *others), rough = _peaks(target, rng)
+        draws = draw(target, peak, settings, rng)
+        rivals, doubts = find_rivals(target, draws.points.reshape(-1, prior.size), peak, others)
+        centre = dict(zip(prior.names, _centre(target, draws, peak).tolist(), strict=True))
+    notes = [*notes, *rough, *draws.warnings, *doubts]
+    fitted = _with_other_laws(_fixed(model, centre, notes), prior.names, tables, family, seed)
+    rows = rng.choice(len(pool.weights), min(len(pool.weights), REPORT_ROWS), replace=False)
+    gaps = any(not pool.empty(name) for name in pool.gaps)
+    assumptions = (
+        f"the stated laws and priors, with parameters learned by {draws.method}",
+        *(["empty cells are missing at random"] if gaps else []),
+    )
+    record = replace(
+        fitted.record,
+        assumptions=assumptions,
+        draws=dict(zip(prior.names, np.moveaxis(draws.values, -1, 0).copy(), strict=True)),
+        rivals=rivals,
+        program=program,
+        tables=tuple(map(_copied, tables)) if rivals or fitted.record.unfitted else (),
+    )
+    model = FittedSCM(fitted, replace(record, report=None))
+    return FittedSCM(fitted, replace(record, report=Deferred(_report, replace(pool.take(rows), model=model), notes)))
+
+
+def restore(model: FittedSCM, function: Callable[..., Any]) -> FittedSCM:
+    """A saved fit of a Pyro function, with the mechanisms that only the function can compute put back."""
+    from cfprob.fitting.bayesian.functions import reattached
+
+    return reattached(model, function)
+
+
+def _target(pool: Pool, prior: Prior) -> tuple[Target, list[str]]:
+    model = pool.model
+    for name in prior.names:
+        if name in pool.columns:
+            raise DataError(f"{name!r} is a parameter, shared by all cases, so it cannot be a column; rename one")
+        for parent in (parent for parent in model.parents[name] if parent not in prior.names):
+            raise ModelError(f"the parameter {name!r} is shared by all cases, so it cannot depend on {parent!r}")
+    districts, unused = districts_of(pool, prior.names)
+    why = "a cause that has no law is not recorded there"
+    if not districts:
+        cause = f"{', '.join(unused)} cannot be used, as {why}" if unused else "it needs a column that they bear on"
+        raise DataError(f"no row of the data says anything about the parameters: {cause}")
+    notes = [f"the fit leaves out {name} in {cases:,.0f} cases, as {why}" for name, cases in unused.items()]
+    return Target(prior, [Factor(model, prior.names, district, rows) for district, rows in districts.items()]), notes
+
+
+def _peaks(target: Target, rng: np.random.Generator) -> tuple[Target, list[Peak], list[str]]:
+    """The target with its quadrature chosen, its different peaks from the highest down, and warnings."""
+    quick, size = target.thinned(CLIMBING_ROWS), target.prior.size
+    spreads = 10 ** rng.uniform(-1.5, 0.3, START_TRIALS) * np.linspace(1, 2, START_TRIALS)
+    starts = []
+    for spread in spreads:
+        point = spread * rng.standard_normal(size)
+        # Opposite starts tend to end at mirror images.
+        starts += [start for start in (point, -point) if np.isfinite(quick(start)[0])]
+        if len(starts) >= CLIMBS:
+            break
+    if not starts:
+        raise _impossible(quick)
+    found = _distinct([climb(quick, start) for start in track(starts, "looking for the posterior's peaks")])
+    likelihoods = [quick.likelihood(quick.prior.values(peak.point))[0] for peak in found]
+    cases = max(factor.rows.weights.sum() for factor in target.factors)
+    found = [
+        p for p, own in zip(found, likelihoods, strict=True) if own > likelihoods[0] - HOPELESS_LOSS * cases - size
+    ]
+    target, warnings = with_enough_nodes(target, climb(target, found[0].point), rng)
+    peaks = _distinct([climb(target, peak.point) for peak in found[:4]])
+    if not np.isfinite(peaks[0].height):
+        raise _impossible(target)
+    target.settle(peaks[0].point)
+    return target, peaks, warnings
+
+
+def _distinct(peaks: list[Peak]) -> list[Peak]:
+    kept: list[Peak] = []
+    for peak in sorted(peaks, key=lambda peak: -peak.height):
+        if all(other.distance(peak.point) > 1 for other in kept):
+            kept.append(peak)
+    return kept
+
+
+def _impossible(target: Target) -> ModelRefuted:
+    values = target.prior.values(np.zeros(target.prior.size))
+    for factor in target.factors:
+        for row in np.flatnonzero(~np.isfinite(factor.by_row(values)[0]))[:1]:
+            shown = ", ".join(
+                f"{name}={factor.variables[name].domain.text(column[row])}"
+                for name, column in factor.rows.columns.items()
+            )
+            return ModelRefuted(
+                f"no value of the parameters that was tried gives the data any chance, such as the row with {shown}; "
+                "check that the priors keep each probability in [0, 1] and each scale above 0"
+            )
+    return ModelRefuted("no value of the parameters that was tried gives the data any chance; check the priors")
+
+
+def _centre(target: Target, draws: Draws, peak: Peak) -> np.ndarray:
+    """The posterior mean, unless it lies off a curved ridge or between two peaks, where the data fit badly."""
+    values = draws.values.reshape(-1, draws.values.shape[-1])
+    typical = np.median([target.likelihood(row)[0] for row in values[:: max(len(values) // 25, 1)]])
+    return values.mean(0) if target.likelihood(values.mean(0))[0] >= typical - 1 else target.prior.values(peak.point)
+
+
+def _fixed(model: SCM, values: Mapping[str, float], notes: Sequence[str]) -> SCM:
+    kept = [line for line in model.statements if not (isinstance(line, LawLine) and line.variable in values)]
+    lines = [line for name, value in values.items() for line in (EquationLine(name, Constant(value)), HiddenLine(name))]
+    mechanisms = {name: mechanism for name, mechanism in model.mechanisms.items() if name not in values}
+    return SCM([*lines, *kept], mechanisms, model.observed_domains, (*model.notes, *notes))
+
+
+def _with_other_laws(
+    model: SCM, parameters: Sequence[str], tables: Sequence[Observations], family: Family, seed: int
+) -> FittedSCM:
+    # Marked as assigned, a variable with learned parameters still serves as a parent, and is not tested as if exact.
+    learned = resting_on(model, parameters)
+    marked = [replace(t, randomized=(*t.randomized, *(n for n in learned if n in t.columns))) for t in tables]
+    fitted = fit_mechanisms(model, [t if t.selected else m for t, m in zip(tables, marked, strict=True)], family, seed)
+    extents = {name: extent for name, extent in fitted.record.extents.items() if name not in parameters}
+    return FittedSCM(fitted, replace(fitted.record, extents=extents))
+
+
+def _copied(table: Observations) -> Observations:
+    columns = {name: column.copy() for name, column in table.columns.items()}
+    empty = any(np.isnan(column).any() for column in columns.values())
+    return replace(table, columns=columns, missing_at_random=table.missing_at_random or empty)
+
+
+def _report(pool: Pool, notes: Sequence[str]) -> FitReport:
+    model = pool.model
+    assert isinstance(model, FittedSCM)
+    record = model.record
+    report = build_report(pool, record.unfitted, record.cautions, record.seed)
+    learned, lines = resting_on(model, record.draws), []
+    for line in report.variables:
+        if (draws := record.draws.get(line.variable)) is not None:
+            line = replace(line, family="parameter", form=f"{draws.mean():.4g} ± {draws.std():.2g}")
+        lines.append(replace(line, family="bayesian", form="as stated") if line.variable in learned else line)
+    cautions = [*report.cautions, *notes]
+    if record.rivals and len(record.rivals["twins"]):
+        moves = np.abs(record.rivals["twins"] - record.rivals["anchor"]).max(0)
+        loose = [
+            name for (name, draws), move in zip(record.draws.items(), moves, strict=True) if move > draws.std() / 20
+        ]
+        cautions.append(
+            f"the likelihood does not identify {', '.join(loose)}; a query that depends on that gets no point"
+        )
+    return replace(report, variables=tuple(lines), cautions=tuple(cautions))

@@ -1,0 +1,151 @@
+"""A district's likelihood, with its discrete unknowns summed out and its continuous ones integrated out.
+
+Arrays are by quadrature node, by state of the discrete unknowns, and by row.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from cfprob.fitting.bayesian.densities import equation_value, law_density, law_value
+from cfprob.fitting.bayesian.districts import District, Rows
+from cfprob.fitting.bayesian.quadrature import Rule, ladder
+from cfprob.fitting.bayesian.tape import Tape, Tracked, plain
+from cfprob.model.mechanisms import Equation, Law
+from cfprob.model.scm import SCM
+
+__all__ = ["Factor"]
+
+# Newton's method for each row's peak, in units of noise: the step for curvature, the longest step, the least curvature.
+CURVATURE_STEP, LONGEST_STEP, FLATTEST = 1e-3, 2.0, 0.25
+# It stops once a step is this many of the peak's own standard deviations, since the next would be far shorter.
+CLOSE_ENOUGH, MAX_STEPS = 1.0, 25
+# A saved column follows its equation to about this share of its size.
+ROUNDING = 1e-6
+
+
+class Factor:
+    """One district on its rows. Parameters come as an array in the order of `parameters`."""
+
+    def __init__(self, model: SCM, parameters: Sequence[str], district: District, rows: Rows) -> None:
+        self.variables, self.parameters, self.district, self.rows = model.variables, parameters, district, rows
+        states = np.array(list(product(*(self.variables[name].domain.codes for name in district.summed))))
+        self.states = {name: states[:, [at]] for at, name in enumerate(district.summed)}
+        self.state_count, self.axes = len(states), len(district.integrated)
+        self.solutions = {name: solution for name, solution, _ in district.solved}
+        self.rule = ladder(self.axes)[min(2 if self.axes == 1 else 0, len(ladder(self.axes)) - 1)]
+        self.peaks = np.zeros((self.axes, 1, 1))
+
+    def using(self, rule: Rule | None = None, most_rows: int | None = None) -> Factor:
+        other = copy.copy(self)
+        other.rule = rule or self.rule
+        if most_rows and most_rows < len(self.rows.weights):
+            other.rows, other.peaks = self.rows.thinned(most_rows), np.zeros((self.axes, 1, 1))
+        return other
+
+    @property
+    def cells(self) -> int:
+        return len(self.rule.log_weights) * self.state_count * len(self.rows.weights)
+
+    def settle(self, values: np.ndarray) -> None:
+        """Start later searches for each row's peak from where it is at these values."""
+        if self.rule.adaptive:
+            self.peaks = self._peaks(values)[0]
+
+    def total(self, values: np.ndarray) -> tuple[float, np.ndarray]:
+        """The log-likelihood and its gradient."""
+        by_row, gradients = self._integral(values, [Tracked(value) for value in values], self.rows.weights)
+        return self.rows.weights @ by_row, np.array(gradients)
+
+    def by_row(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's log-likelihood, and its gradient by row and parameter."""
+        ones = np.ones(len(self.rows.weights))
+        by_row, gradients = self._integral(values, [Tracked(value * ones) for value in values], ones)
+        return by_row, np.column_stack([gradient * ones for gradient in gradients])
+
+    def _integral(self, values: np.ndarray, leaves: list[Tracked], weights: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+        if not self.axes and not self.states:
+            tape, joint = self._joint(leaves, ())
+            return plain(joint), tape.backward(joint, weights, leaves)
+        nodes, offset = self.rule.nodes[..., None, None], self.rule.log_weights[:, None, None]
+        if self.rule.adaptive:
+            peaks, root, log_volume = self._peaks(values)
+            noise = peaks[:, None] + (root[:, :, None] * nodes).sum(1)
+            offset = offset + log_volume + 0.5 * ((nodes**2).sum(0) - (noise**2).sum(0))
+        else:
+            noise = nodes
+        tape, joint = self._joint(leaves, list(noise))
+        logs = np.fmax(plain(joint) + offset, -np.inf)
+        top = logs.max((0, 1))
+        shares = np.exp(logs - top)
+        mass = shares.sum((0, 1))
+        return top + np.log(mass), tape.backward(joint, shares * (weights / mass), leaves)
+
+    def _peaks(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each row's integrand peaks, a square root of its covariance there, and that root's log volume."""
+        axes, shape = self.axes, (self.state_count, len(self.rows.weights))
+        peaks = np.broadcast_to(self.peaks, (axes, *shape))
+        shifts = CURVATURE_STEP * np.eye(axes, axes + 1, 1)[..., None, None]
+        for _ in range(MAX_STEPS):
+            noise = peaks[:, None] + shifts
+            leaves = [Tracked(row) for row in noise]
+            tape, joint = self._joint(list(values), leaves)
+            pulls = tape.backward(joint, np.ones(noise.shape[1:]), leaves)
+            slopes = np.array([pull - row for pull, row in zip(pulls, noise, strict=True)])
+            if not np.isfinite(slopes.sum()):
+                slopes = np.where(np.isfinite(slopes).all((0, 1)), slopes, -noise)
+            root, log_volume = _inverse_root((slopes[:, :1] - slopes[:, 1:]) / CURVATURE_STEP)
+            standard = (root * slopes[:, :1]).sum(0)
+            step = (root * standard).sum(1)
+            longest = np.abs(step).max(0)
+            peaks = peaks + step * (LONGEST_STEP / np.maximum(longest, LONGEST_STEP))
+            if np.abs(standard).max() < CLOSE_ENOUGH:
+                break
+        return peaks, root, log_volume
+
+    def _joint(self, parameters: Sequence[Any], noise: Sequence[Any]) -> tuple[Tape, Any]:
+        """The log density of the rows and the states, given the noise."""
+        tape, district = Tape(), self.district
+        known: dict[str, Any] = dict(zip(self.parameters, parameters, strict=True))
+        known.update(self.rows.columns, **self.states)
+        noise_of: Mapping[str, Any] = dict(zip(district.integrated, noise, strict=True))
+
+        def value_of(name: str) -> Any:
+            if name not in known:
+                mechanism = self.variables[name].mechanism
+                if name in self.solutions:
+                    known[name] = tape.evaluate(self.solutions[name], value_of)
+                elif isinstance(mechanism, Law):
+                    known[name] = law_value(tape, mechanism, noise_of[name], value_of)
+                elif isinstance(mechanism, Equation):
+                    known[name] = equation_value(tape, mechanism, value_of)
+            return known[name]
+
+        parts = []
+        for name in (*district.laws, *district.equations):
+            mechanism, value = self.variables[name].mechanism, value_of(name)
+            if isinstance(mechanism, Law):
+                parts.append(law_density(tape, mechanism, value, value_of))
+            elif isinstance(mechanism, Equation):
+                implied = plain(equation_value(tape, mechanism, value_of))
+                parts.append(np.where(np.isclose(implied, value, ROUNDING, ROUNDING**2), 0, -np.inf))
+        for slope in (slope for *_, slopes in district.solved for slope in slopes):
+            parts.append(tape.unary("neg", tape.unary("log", tape.unary("abs", tape.evaluate(slope, value_of)))))
+        joint = parts[0] if len(parts) == 1 else tape.total(parts)
+        del value_of  # It refers to itself, so the arrays would otherwise wait for the garbage collector.
+        return tape, joint
+
+
+def _inverse_root(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if len(curvature) == 1:
+        root = np.maximum(curvature, FLATTEST) ** -0.5
+        return root, np.log(root[0, 0])
+    sizes, directions = np.linalg.eigh(np.moveaxis(curvature + curvature.swapaxes(0, 1), (0, 1), (-2, -1)) / 2)
+    scales = np.maximum(sizes, FLATTEST) ** -0.5
+    root = (directions * scales[..., None, :]) @ directions.swapaxes(-1, -2)
+    return np.moveaxis(root, (-2, -1), (0, 1)), np.log(scales).sum(-1)
