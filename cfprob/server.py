@@ -23,7 +23,7 @@ from cfprob.model.dataset import Dataset
 from cfprob.model.scm import SCM
 from cfprob.storage import load
 
-__all__ = ["TIME_LIMIT_SECONDS", "build_server"]
+__all__ = ["build_server"]
 
 # Clients commonly give up on a tool after a minute.
 TIME_LIMIT_SECONDS = 50.0
