@@ -75,11 +75,11 @@ def reconcile(knowledge: Knowledge, budget: Budget, quick: bool = False) -> Reco
         tables = _listed(row.source for row in samples)
         if fit.values is not None:
             moved.update({row: _at(row, fit.values) for row in samples})
-            if part.mentioned():
-                deviance += fit.deviance
+            deviance += fit.deviance if part.mentioned() else 0.0
+            if part.mentioned() and not _only_pooled(knowledge, part):
                 warnings.append(
                     f"no model fits {tables} exactly, but the misfit is within sampling error (deviance "
-                    f"{fit.deviance:.2g} on {freedom_of(part):.0f} degrees of freedom); the nearest fit is used"
+                    f"{fit.deviance:.2g} on {freedom_of(part):.0f} degrees of freedom); bounds use the nearest fit"
                 )
         elif fit.deviance:
             moved.update(dict.fromkeys(samples))
@@ -98,6 +98,14 @@ def _plainly_fits(part: Program) -> bool:
         and [len(patterns.get(index, ())) for index in next(iter(row.polynomial))] == [1]
         for row in part.constraints
     )
+
+
+def _only_pooled(knowledge: Knowledge, part: Program) -> bool:
+    """Whether the part is just the baseline of one randomized table, whose arms always differ a little."""
+    sources = {row.source for row in part.constraints}
+    arms = [arm for arm in knowledge.arms if sources == {arm.name}]
+    names = {part.unknowns.slots[slot].variable for slot in part.unknowns.slots_of(part.mentioned())}
+    return len(arms) > 1 and arms[0].forced.keys().isdisjoint(knowledge.structure.ancestors(names))
 
 
 def _passes_relaxed(part: Program, budget: Budget) -> bool:

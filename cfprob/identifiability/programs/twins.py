@@ -27,7 +27,7 @@ from cfprob.identifiability.programs.polynomials import (
     unknowns_in,
     value_at,
 )
-from cfprob.identifiability.programs.program import Budget, Constraint, Program
+from cfprob.identifiability.programs.program import Budget, Constraint, Point, Program
 from cfprob.identifiability.programs.search import compile_question, open_search
 from cfprob.identifiability.programs.solving import Solver
 from cfprob.identifiability.programs.tables import TableReader
@@ -45,6 +45,7 @@ SAME = 1e-8
 WORK_SHARE = 0.02
 GAP = 1e-4
 RESULTS_TRIED = 8
+TYPICAL_CORNERS = 8
 
 
 def _full_arm(knowledge: Knowledge, arm: Arm) -> Arm | None:
@@ -80,10 +81,16 @@ def determined_for_any_table(knowledge: Knowledge, objective: Objective, budget:
     exact = knowledge.with_constraints(row for row in knowledge.constraints if not row.sampled)
     program, pins = exact.program([*objective.polynomials, *shared])[0].presolved()
     objective, unknowns = objective.substituted(pins), knowledge.unknowns
+    equations = [row.polynomial for row in program.constraints if degree(row.polynomial) > 1 and row.low == row.high]
     program = program.with_constraints(row for row in program.constraints if degree(row.polynomial) <= 1)
     plain = {index for part in shared if len(part) == 1 for index in unknowns_in([part])}
     plain.update(_coupled_atoms(knowledge, plain | set(pins)))
     shared += [unknown(index) for index in plain]
+    # A product is determined if it is whatever values its determined factors have, so typical ones stand for them.
+    factors = unknowns_in({m: 1.0 for m in part if len(m) > 1} for part in (*objective.polynomials, *equations))
+    typical = _typical_values(program, factors, budget)
+    generic = {index: typical[index] for index in factors if index in plain}
+    shared += [form for part in equations if degree(form := substitute(part, generic)) == 1]
 
     @cache
     def twins() -> tuple[Solver, dict[int, int]]:
@@ -96,15 +103,11 @@ def determined_for_any_table(knowledge: Knowledge, objective: Objective, budget:
         (solver, twin), scale = twins(), 1 / max(abs(value) for monomial, value in form.items() if monomial)
         return solver.minimise(Objective.of(combine([(scale, form), (-scale, renamed(form, twin))]))).bound > -SAME
 
-    # A product is determined if it is whatever values its determined factors have, so random ones stand for them.
-    rng = np.random.default_rng(budget.seed)
-    factors = unknowns_in({m: 1.0 for m in part if len(m) > 1} for part in objective.polynomials)
-    generic = {index: rng.uniform(0.5, 1) for index in range(len(unknowns.limits)) if index in plain}
     with suppress(Infeasible):
         reduced = objective.substituted(generic)
         if any(degree(part) > 1 for part in reduced.polynomials):
             known = [index for index in factors if index not in plain and agrees(unknown(index))]
-            reduced = reduced.substituted({index: rng.uniform(0.5, 1) for index in known})
+            reduced = reduced.substituted({index: typical[index] for index in known})
         ratio = reduced.as_ratio(1)
         parts = [ratio.top, ratio.bottom] if ratio else reduced.polynomials
         if all(degree(part) <= 1 and agrees(part) for part in parts):
@@ -115,6 +118,20 @@ def determined_for_any_table(knowledge: Knowledge, objective: Objective, budget:
         )
         return upper.bound - lower.bound <= SAME
     return False
+
+
+def _typical_values(program: Program, indices: Sequence[int], budget: Budget) -> dict[int, float]:
+    """The values in a random model in which each of these unknowns is positive, if it can be."""
+    if not indices:
+        return {}
+    search, rng = Solver(program, list(map(unknown, indices)), budget).linear, np.random.default_rng(budget.seed)
+    corners = [search.minimise({(index,): rng.normal() for index in indices}).point for _ in range(TYPICAL_CORNERS)]
+    for index in indices:
+        if all(corner and corner.values[index] <= SAME for corner in corners):
+            corners.append(search.minimise({(index,): -1.0}).point)
+    if not (found := [corner for corner in corners if corner]):
+        raise TooLarge("no model was found within the budget")
+    return Point.blend(found, rng.dirichlet(np.full(len(found), 5.0)).tolist()).values
 
 
 def _coupled_atoms(knowledge: Knowledge, known: set[int]) -> list[int]:

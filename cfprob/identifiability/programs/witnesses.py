@@ -22,6 +22,8 @@ __all__ = ["witnesses_of"]
 MAX_SETTINGS = 20_000
 # Weights are cut at this many decimals, so that the solver's rounding makes no states of its own.
 DECIMALS = 14
+# A table over this many states is easier to read than a chain of tests.
+MAX_LISTED_STATES = 16
 
 
 def witnesses_of(structure: Structure, slots: Sequence[Slot], points: Sequence[Point]) -> tuple[SCM, ...] | None:
@@ -114,7 +116,7 @@ class _Writer:
                 yield from _noise_lines(noise, _categorical(np.bincount(same, weights)))
                 noises.update(dict.fromkeys(group, (noise, first)))
             keys = tuple(itertools.product(*(range(same.max() + 1) for same in states)))
-            given = (weights * (key == np.array(states).T).all(axis=1) for key in keys)
+            given = (weights * np.equal(np.array(states).T, key).all(axis=1) for key in keys)
             rows = tuple(_categorical(row if row.any() else weights) for row in given)
             yield from _noise_lines(shared, Lookup(tuple(Name(n, backticked=True) for n in names), keys, rows))
             yield trees.CouplingLine(shared, "rank")
@@ -177,9 +179,12 @@ def _glued(mixtures: Sequence[Mixture]) -> tuple[np.ndarray, dict[int, np.ndarra
 
 
 def _steps(noise: str, values: Sequence[float | str]) -> Expression:
-    """The value for each state of the noise, with a test only where it changes."""
+    """The value for each state of the noise. Among many states there is a test only where it changes."""
     operands: list[Expression] = []
     for state, (value, following) in enumerate(itertools.pairwise(values)):
         if value != following:
             operands += [Constant(value), Operation("<=", (Name(noise, backticked=True), Constant(state)))]
+    if len(operands) > 2 and len(values) <= MAX_LISTED_STATES:
+        keys = tuple((state,) for state in range(len(values)))
+        return Lookup((Name(noise, backticked=True),), keys, tuple(map(Constant, values)))
     return Operation("if", (*operands, Constant(values[-1]))) if operands else Constant(values[-1])

@@ -284,3 +284,25 @@ def test_close_bounds_on_a_rare_event_are_not_a_point():
     found = bound("x ~ Bernoulli(0.5)\ny ~ Bernoulli(2e-11 if x else 1e-11)", "pns(x, y)")
     assert not found.identified
     assert found.bounds[0] <= 1.0001e-11 and found.bounds[1] >= 1.9999e-11
+
+
+def test_an_assumed_equality_with_an_identified_effect_identifies():
+    model = INSTRUMENT + "assume x[z=0] = 0\nassume ate(x, y) = ett(x, y)"
+    found = bound(model, "ate(x, y)", counts("zxy", TRIAL | {(0, 1, 0): 0, (0, 1, 1): 0}))
+    assert found.identified
+    assert found.bounds[0] == approx((0.62 - 0.25) / 0.7)
+
+
+def test_an_empty_stratum_does_not_identify_by_luck():
+    cells = {(0, 0, 0): 30, (0, 0, 1): 20, (0, 1, 0): 10, (0, 1, 1): 40}
+    model = "w in {0, 1}\nw, x -> y\nassume y[x=1, w=0] >= y[x=0, w=0]"
+    found = bound(model, "pns(x, y)", counts("wxy", cells))
+    assert found.bounds == approx((0.4, 0.4))
+    assert not found.identified
+
+
+def test_a_baseline_that_differs_between_random_arms_needs_no_warning():
+    cells = {cell: 50 + sum(cell) ** 2 for cell in np.ndindex(2, 2, 2)}
+    found = bound("z, x -> y", "pns(x, y)", counts("zxy", cells, randomized=["x"]))
+    assert found.sharp
+    assert not found.warnings
