@@ -17,7 +17,8 @@ __all__ = ["Block", "blocks_of"]
 MAX_TABLE = 50_000_000
 # Slots that span no more than this are searched together rather than one by one.
 SMALL_TABLE = 4096
-MAX_SWEEPS = 2
+# More passes of local search seldom change a type.
+SWEEPS = 2
 
 
 def blocks_of(unknowns: Unknowns, indices: Iterable[int], forbidden: Collection[int]) -> list[Block]:
@@ -105,17 +106,17 @@ class Block:
     def climbed(self, types: np.ndarray, gains: np.ndarray) -> np.ndarray:
         """Improve each type one slot at a time, for the sum of the gains of the atoms that it meets."""
         types, gains = types.copy(), self._penalised(gains)
-        unmet = np.zeros((len(types), len(self.atoms)), dtype=np.int16)
+        # Atoms lie along the first axis, so that each slot's atoms are whole rows.
+        unmet, differs = np.zeros((len(self.atoms), len(types)), dtype=np.int16), []
         for axis, (atoms, wanted, _) in enumerate(self._touching):
-            unmet[:, atoms] += types[:, axis, None] != wanted
-        for _ in range(MAX_SWEEPS):
-            before = types.copy()
-            for axis, (atoms, wanted, choices) in enumerate(self._touching):
-                elsewhere = unmet[:, atoms] - (types[:, axis, None] != wanted)
-                types[:, axis] = ((elsewhere == 0) @ (gains[atoms, None] * choices)).argmax(axis=1)
-                unmet[:, atoms] = elsewhere + (types[:, axis, None] != wanted)
-            if np.array_equal(types, before):
-                break
+            differs.append(types[:, axis] != wanted[:, None])
+            unmet[atoms] += differs[axis]
+        for _ in range(SWEEPS):
+            for axis, (atoms, _, choices) in enumerate(self._touching):
+                elsewhere = unmet[atoms] - differs[axis]
+                types[:, axis] = ((choices.T * gains[atoms]) @ (elsewhere == 0).astype(float)).argmax(axis=0)
+                differs[axis] = ~choices[:, types[:, axis]]
+                unmet[atoms] = elsewhere + differs[axis]
         return types
 
     @cached_property

@@ -34,10 +34,20 @@ def check_knowledge(model: SCM, tables: Sequence[Observations], options: Options
     knowledge = gather(Expander(Structure(model), budget), tables, testable_only=True)
     warnings = reconcile(knowledge, budget, quick=True).warnings
     for arm in knowledge.arms:
-        check_independences(knowledge.structure, arm)
+        warnings += tuple(check_independences(knowledge.structure, arm, _covariates(model, tables)))
     for name, table in zip(table_names(tables), tables, strict=True):
         check_columns(model, table, name, options.seed)
     for assumption in knowledge.unused_lines:
         with suppress(ModelError):  # A parameter that is still to be learned leaves nothing to simulate.
             check_by_simulation(model, assumption, options.seed)
-    return warnings
+    return tuple(dict.fromkeys(warnings))
+
+
+def _covariates(model: SCM, tables: Sequence[Observations]) -> set[str]:
+    """The roots with no law, in a study with numeric columns.
+
+    People list these with no edges among them, and regression adjusts for them as they occur together.
+    """
+    if all(model.variables[name].domain.finite for table in tables for name in table.columns):
+        return set()
+    return {name for name, variable in model.variables.items() if variable.mechanism is None and not variable.parents}

@@ -5,7 +5,7 @@ passes `1 / alpha` with probability at most `alpha`, however sparse the table is
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -25,8 +25,12 @@ MAX_WORK = 1_000_000
 ROWS_PER_TEST = 1000
 
 
-def check_independences(structure: Structure, arm: Arm) -> None:
-    """Raises `ModelRefuted` if a column depends on an earlier one that its context should screen off."""
+def check_independences(structure: Structure, arm: Arm, covariates: Collection[str]) -> list[str]:
+    """Raises `ModelRefuted` if a column depends on an earlier one that its context should screen off.
+
+    Between two of the `covariates`, that is only a warning, and the first is returned.
+    """
+    warnings = []
     if arm.incomplete:
         arm = arm.over([name for name in arm.columns if name not in arm.incomplete])
     tests = list(islice(_implied(factors_of(structure, arm)), max(MAX_WORK // (len(arm.weights) + ROWS_PER_TEST), 3)))
@@ -43,11 +47,15 @@ def check_independences(structure: Structure, arm: Arm) -> None:
             fails = np.abs(totals[3][finest] - totals[2][finer] * share).max() > SHARE_ROUNDING * arm.weights.sum()
         if fails:
             given = f" given {', '.join(factor.context)}" if factor.context else ""
-            raise ModelRefuted(
+            message = (
                 f"the graph makes {factor.variable!r} independent of {other!r}{given}, and in {arm.name} it is not"
                 f"{', beyond sampling error' * arm.sampled}; an edge may be missing, such as "
                 f"'{other} -> {factor.variable}' or '{other} <-> {factor.variable}'"
             )
+            if factor.variable not in covariates or other not in covariates:
+                raise ModelRefuted(message)
+            warnings.append(message)
+    return warnings[:1]
 
 
 def _implied(factors: Sequence[Factor]) -> Iterator[tuple[Factor, str]]:

@@ -26,6 +26,7 @@ MAX_WORK = 3e9
 WORK_PER_ROUND = 50_000
 # Types sought in each round.
 BATCH = 48
+FIRST_TYPES_PER_ROW = 4
 DUAL_SIMPLEX, PRIMAL_SIMPLEX = 1, 4
 
 
@@ -133,7 +134,7 @@ class LinearProgram:
         self.unstarted = False
         for part in self.parts:
             block, nothing = part.block, np.zeros(len(part.block.atoms))
-            types = block.every_type() if part.listed else block.allowed(self._nearby(part, part.types, nothing))
+            types = block.every_type() if part.listed else block.allowed(self._first_types(part))
             if not len(types) and not part.listed and block.plan[1] < math.inf:
                 types = block.allowed(block.best(nothing, BATCH))
             if not len(types) and (part.listed or block.plan[1] < math.inf):
@@ -246,6 +247,12 @@ class LinearProgram:
                 return True
             self.highs.clearSolver()  # A warm start can stall on rounding where a fresh one does not.
         return False
+
+    def _first_types(self, part: _Columns) -> np.ndarray:
+        """Random types, which together meet most tables, and a few that keep clear of what is forbidden."""
+        block, count = part.block, min(FIRST_TYPES_PER_ROW * int(part.bound.sum()), MAX_LISTED)
+        clear = self._nearby(part, part.types, np.zeros(len(block.atoms)))
+        return np.r_[self.rng.integers(block.sizes, size=(count, len(block.sizes))), clear]
 
     def _nearby(self, part: _Columns, starts: np.ndarray, gains: np.ndarray) -> np.ndarray:
         fresh = self.rng.integers(part.block.sizes, size=(BATCH, len(part.block.sizes)))

@@ -80,7 +80,7 @@ def determined_for_any_table(knowledge: Knowledge, objective: Objective, budget:
     objective = objective.substituted({})
     exact = knowledge.with_constraints(row for row in knowledge.constraints if not row.sampled)
     program, pins = exact.program([*objective.polynomials, *shared])[0].presolved()
-    objective, unknowns = objective.substituted(pins), knowledge.unknowns
+    objective = objective.substituted(pins)
     equations = [row.polynomial for row in program.constraints if degree(row.polynomial) > 1 and row.low == row.high]
     program = program.with_constraints(row for row in program.constraints if degree(row.polynomial) <= 1)
     plain = {index for part in shared if len(part) == 1 for index in unknowns_in([part])}

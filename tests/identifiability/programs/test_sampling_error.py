@@ -6,8 +6,10 @@ from scipy.optimize import brentq
 from scipy.stats import chi2
 
 from cfprob.errors import ModelRefuted
-from cfprob.gate import ask
+from cfprob.gate import ask, prepare
+from cfprob.identifiability.programs import check_knowledge
 from cfprob.identifiability.programs.region import chi_square_quantile
+from cfprob.inference.options import Options
 from cfprob.model.scm import SCM
 from tests.identifiability.programs.asking import INSTRUMENT, bound, counts
 
@@ -138,3 +140,12 @@ def test_assume_lines_test_the_stated_mechanisms(text, true, false):
     assert ask(model.extend(f"assume {true}"), "E(y[x=1])").status == "identified"
     with pytest.raises(ModelRefuted, match="assume"):
         ask(model.extend(f"assume {false}"), "E(y[x=1])")
+
+
+def test_dependent_covariates_in_a_numeric_study_get_a_warning():
+    truth = (
+        "a ~ Bernoulli(0.5)\nb ~ Bernoulli(0.2 + 0.6 * a)\nx ~ Bernoulli(0.3 + 0.2 * (a + b))\ny ~ Normal(x + a + b, 1)"
+    )
+    question = prepare(SCM.parse("a, b -> x\na, b, x -> y"), "ate(x, y)", SCM.parse(truth).sample(1000), None)
+    [warning] = check_knowledge(question.model, question.tables, Options())
+    assert "'b' independent of 'a'" in warning
