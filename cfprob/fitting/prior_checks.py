@@ -90,7 +90,7 @@ def _judged(asking: Asking, sampled: bool) -> _Verdict:
     model, cases = asking.question.model, asking.question.cases
     assert isinstance(model, FittedSCM)
     asking = replace(asking, question=replace(asking.question, tables=()))
-    asking, rivals = asking.roughly() if sampled and cases > 1 else asking, model.record.rivals
+    asking, rivals = asking.roughly() if sampled else asking, model.record.rivals
 
     def answer(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _answer(asking, model.at(dict(zip(model.record.draws, values.tolist(), strict=True))))

@@ -44,6 +44,8 @@ def fit_parameters(model: SCM | Callable[..., Any], data: Any, family: Family, s
     for stray in (name for name in options if name not in known):
         raise ModelError(f"fit has no option {stray!r}{did_you_mean(stray, known) or '; it takes ' + ', '.join(known)}")
     calling = {name: options.pop(name) for name in FUNCTION_OPTIONS if name in options}
+    if options.keys() & {"warmup", "target_accept"}:
+        options.setdefault("inference", "nuts")
     settings, program, special = Settings(**options), None, dict[str, Block]()
     if not isinstance(model, SCM) or hasattr(model, "program"):
         from cfprob.fitting.bayesian.functions import read_function

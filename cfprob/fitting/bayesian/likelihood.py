@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -115,17 +116,7 @@ class Factor:
         known.update(self.rows.columns, **self.states)
         noise_of: Mapping[str, Any] = dict(zip(district.integrated, noise, strict=True))
 
-        def value_of(name: str) -> Any:
-            if name not in known:
-                mechanism = self.variables[name].mechanism
-                if name in self.solutions:
-                    known[name] = tape.evaluate(self.solutions[name], value_of)
-                elif isinstance(mechanism, Law):
-                    known[name] = law_value(tape, mechanism, noise_of[name], value_of)
-                elif isinstance(mechanism, Equation):
-                    known[name] = equation_value(tape, mechanism, value_of)
-            return known[name]
-
+        value_of = partial(self._value, tape, known, noise_of)
         parts = []
         for name in (*district.laws, *district.equations):
             mechanism, value = self.variables[name].mechanism, value_of(name)
@@ -136,9 +127,18 @@ class Factor:
                 parts.append(np.where(np.isclose(implied, value, ROUNDING, ROUNDING**2), 0, -np.inf))
         for slope in (slope for *_, slopes in district.solved for slope in slopes):
             parts.append(tape.unary("neg", tape.unary("log", tape.unary("abs", tape.evaluate(slope, value_of)))))
-        joint = parts[0] if len(parts) == 1 else tape.total(parts)
-        del value_of  # It refers to itself, so the arrays would otherwise wait for the garbage collector.
-        return tape, joint
+        return tape, parts[0] if len(parts) == 1 else tape.total(parts)
+
+    def _value(self, tape: Tape, known: dict[str, Any], noise_of: Mapping[str, Any], name: str) -> Any:
+        if name not in known:
+            mechanism, value_of = self.variables[name].mechanism, partial(self._value, tape, known, noise_of)
+            if name in self.solutions:
+                known[name] = tape.evaluate(self.solutions[name], value_of)
+            elif isinstance(mechanism, Law):
+                known[name] = law_value(tape, mechanism, noise_of[name], value_of)
+            elif isinstance(mechanism, Equation):
+                known[name] = equation_value(tape, mechanism, value_of)
+        return known[name]
 
 
 def _inverse_root(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

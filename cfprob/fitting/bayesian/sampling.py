@@ -16,8 +16,9 @@ from cfprob.progress import track
 __all__ = ["Draws", "Settings", "draw"]
 
 METHODS = ("nuts", "svi")
-# Above this many cells in the likelihood NUTS takes minutes, and so many rows usually make the posterior normal.
-CELLS_FOR_SVI = 20_000
+# Unless a method is named, SVI stands in for NUTS when the likelihood has this many cells and its guide this share
+# of effective draws. Many rows make NUTS slow, and usually make the posterior normal.
+SVI_SUFFICES = ((1000, 0.85), (20_000, 0.5))
 # Chains start this many standard deviations of the Laplace approximation apart, so that R-hat has something to see.
 START_SPREAD = 1.5
 LEARNING_RATE, LONGEST_STEP = 0.1, 0.5
@@ -58,9 +59,10 @@ class Draws:
 
 
 def draw(target: Target, peak: Peak, settings: Settings, rng: np.random.Generator) -> Draws:
-    if settings.inference == "svi" or (settings.inference is None and target.cells > CELLS_FOR_SVI):
-        found = _by_svi(target, peak, settings, rng)
-        if settings.inference or not found.warnings:
+    needed = [share for cells, share in SVI_SUFFICES if target.cells > cells and settings.inference is None]
+    if settings.inference == "svi" or needed:
+        found, share = _by_svi(target, peak, settings, rng)
+        if share >= min(needed, default=0):
             return found
     return _by_nuts(target, peak, settings, rng)
 
@@ -86,7 +88,7 @@ def _by_nuts(target: Target, peak: Peak, settings: Settings, rng: np.random.Gene
     return Draws("NUTS", points, values, tuple(sampler_warnings(by_name, sum(chain.divergences for chain in chains))))
 
 
-def _by_svi(target: Target, peak: Peak, settings: Settings, rng: np.random.Generator) -> Draws:
+def _by_svi(target: Target, peak: Peak, settings: Settings, rng: np.random.Generator) -> tuple[Draws, float]:
     """A normal guide with a full covariance, moved by natural gradients of the evidence lower bound.
 
     The gradient leaves out the guide's own score (Roeder and others, 2017), so it has no noise once the guide is exact.
@@ -106,10 +108,10 @@ def _by_svi(target: Target, peak: Peak, settings: Settings, rng: np.random.Gener
     checked = rng.standard_normal((CHECKED_DRAWS, size))
     ratios = np.array([target(centre + root @ row)[0] + row @ row / 2 for row in checked])
     weights = np.exp(ratios - ratios.max())
-    share = weights.mean() ** 2 / (weights**2).mean()
+    share = float(np.nan_to_num(weights.mean() ** 2 / (weights**2).mean()))
     warning = (
         f"SVI's normal approximation is poor: only {share:.0%} of its draws count as effective samples, "
         "so its intervals may be too narrow; fit again with inference='nuts'"
     )
     points = centre + noise @ root.T
-    return Draws("SVI", points, _values(target, points), () if share >= EFFECTIVE_SHARE else (warning,))
+    return Draws("SVI", points, _values(target, points), () if share >= EFFECTIVE_SHARE else (warning,)), share
