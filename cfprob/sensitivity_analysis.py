@@ -102,8 +102,8 @@ def sensitivity(
     Example:
         >>> model = SCM.parse("x ~ Bernoulli(0.5)\\ny ~ Bernoulli(0.6 if x else 0.4)")
         >>> found = sensitivity(model, "P(y[x=1]=1, y[x=0]=0)", "y[x=1] >= y[x=0]", amounts=[0, 0.1])
-        >>> [round(end, 6) for end in found.upper]
-        [0.2, 0.3]
+        >>> tuple(round(end, 6) for end in found.upper)
+        (0.2, 0.3)
     """
     tried = _checked(DEFAULT_AMOUNTS if amounts is None else amounts, threshold)
     datasets = read_datasets(data, model) if isinstance(model, SCM) else None

@@ -55,7 +55,7 @@ def evaluate_formula(question: Question, options: Options) -> Finding | None:
         found = evaluate_formula(combined, options) if combined else None
         return found and replace(found, values=None, interval80=None, samples=None)
     except NoValue as gap:
-        return bound_empty_strata(question, regimes, gap, options)
+        return bound_empty_strata(question, regimes, gap, options) if gap.stratum else _averaged(question, options)
     point = float(evaluate(question.formula, {str(position): term.value for position, term in enumerate(terms)}))
     if not math.isfinite(point):
         raise QueryError("the query is undefined on these tables: it divides by a term that is 0, or takes its log")
@@ -80,6 +80,14 @@ def _quantiles(values: np.ndarray, masses: np.ndarray, shares: Sequence[float]) 
     """For each share, the least of the increasing `values` that has that much mass at or below it."""
     places = np.searchsorted(np.cumsum(masses) / masses.sum(), np.asarray(shares) - ROUNDING)
     return tuple(values[np.minimum(places, len(values) - 1)].tolist())
+
+
+def _averaged(question: Question, options: Options) -> Finding | None:
+    """A stated continuous law has no table of values, but the engines can give its mean."""
+    from cfprob.identifiability.numeric.averaging import average_out
+
+    found = average_out(question, options, evaluate_formula)
+    return found if found and found.identified else None
 
 
 def _under_assumptions(question: Question, point: float, options: Options) -> Finding | None:

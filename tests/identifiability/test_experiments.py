@@ -90,3 +90,9 @@ def test_a_continuous_cause_gets_advice_too():
 def test_bad_costs_name_their_cause(options, cause):
     with pytest.raises(QueryError, match=cause):
         advice(BOW, "ate(x, y)", **options)
+
+
+def test_empty_cells_are_named_as_the_cause():
+    rows = pd.DataFrame({"x": [0, 0, 1, 1, 1], "y": [0, 1, 0, 1, None], "n": [250, 250, 100, 400, 120]})
+    first = next(step for step in advice("x -> y", "ate(x, y)", Dataset(rows, weight="n")) if step.kind == "assume")
+    assert "120 cases have an empty cell in y" in first.description and first.guaranteed_width == 0

@@ -39,10 +39,9 @@ def assumptions_to_try(
     small = math.prod(sizes) <= MOST_CELLS_TO_TRY and max(sizes, default=0) <= MOST_LEVELS_TO_TRY
     quick, cost = replace(options, budget=options.budget * SHARE_OF_BUDGET), options.costs.get("assume", 1.0)
     tries_left = MOST_TRIES if small else 0
-    for step in (*_ranges(question), *_monotonicities(question), *_couplings(question)):
-        assert step.line is not None
+    for step in (*_gaps(question), *_ranges(question), *_monotonicities(question), *_couplings(question)):
         try:
-            changed = question.with_model(question.model.extend(step.line))
+            changed = question.with_model(question.model.extend(step.line)) if step.line else _at_random(question)
             if not any(map(missing_knowledge, changed.terms)) and not question.model.assumptions:
                 width: float | None = 0.0
             elif tries_left:
@@ -57,6 +56,26 @@ def assumptions_to_try(
 
 def _width(question: Question, found: Finding) -> float:
     return max(min(found.bounds[1], question.range[1]) - max(found.bounds[0], question.range[0]), 0.0)
+
+
+def _at_random(question: Question) -> Question:
+    return replace(question, tables=tuple(replace(table, missing_at_random=True) for table in question.tables))
+
+
+def _gaps(question: Question) -> Iterator[Experiment]:
+    needed = {name for term in question.terms for name in term.copies}
+    names, cases = dict[str, None](), 0.0
+    for table in (table for table in question.tables if not table.missing_at_random):
+        empty = {name: np.isnan(codes) for name, codes in table.columns.items() if name in needed}
+        names.update(dict.fromkeys(name for name, rows in empty.items() if rows.any()))
+        cases += float(table.weights[np.any(list(empty.values()), axis=0)].sum()) if empty and table.size else 0.0
+    if names:
+        where = f"{cases:,.0f} cases have" if cases > 1 else "A case has" if cases else "Some cases have"
+        description = (
+            f"{where} an empty cell in {listed(names)}, which could hold anything. Assume that cells are empty "
+            'at random, with Dataset(missing="at_random") or --missing at_random.'
+        )
+        yield Experiment("assume", description, tuple(names))
 
 
 def _ranges(question: Question) -> Iterator[Experiment]:

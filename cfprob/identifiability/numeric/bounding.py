@@ -116,6 +116,8 @@ def _by_finite_part(question: Question, options: Options) -> Finding | None:
     if found is None or found.identified:
         return found and replace(found, witnesses=None)
     warning = f"the bounds do not use what is known of {listed(dropped)}; cut a numeric cause into groups to use it"
+    if sum(table.missing_at_random for table in tables) < sum(table.missing_at_random for table in question.tables):
+        warning += ", and to use missing='at_random', since a cell's being empty may depend on that cause"
     return replace(found, sharp=False, attained=None, witnesses=None, warnings=(*found.warnings, warning))
 
 

@@ -99,7 +99,7 @@ def _common_function(terms: Iterable[Term], outcome: str) -> Expression | None:
             return None
         if copies:
             functions.add(substitute(term.outcome, {copies[0]: Name(outcome)}.get))
-    return function if len(functions) == 1 and names_in(function := functions.pop()) == (outcome,) else None
+    return functions.pop() if len(functions) == 1 and names_in(*functions) == (outcome,) else None
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ def _pooled(arms: list[PlugIn]) -> Strata:
             1 / table.size for table in {r.table for r in arm.readings} if table.size and len(arm.readings) > 1
         )
         laws.append(Atoms(values, masses / masses.sum(), 1 / spread if spread else np.inf))
-    return Strata((Stratum(1.0, *laws),), complete=False)
+    return Strata((Stratum(1.0, laws[0], laws[1]),), complete=False)
 
 
 def _split(arms: list[PlugIn], term: WorldTerm, shared: list[str]) -> Strata | None:
