@@ -33,7 +33,7 @@ def ihdp() -> Iterator[Figure]:
 
 
 def sachs() -> Iterator[Figure]:
-    """Each reagent is taken to set its target alone, to the levels measured. The means downstream are then predicted."""
+    """Each reagent is taken to set its target alone, to the levels measured. Its effects' means are predicted."""
     table = pd.read_csv(DATA / "tables" / "sachs_with_conditions.tsv", sep="\t")
     edges = re.findall(r"(\w+) --> (\w+)", (DATA / "graphs" / "sachs_consensus.tetrad.txt").read_text())
     model = cfprob.SCM.parse("\n".join(map(" -> ".join, edges)))

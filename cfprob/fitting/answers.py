@@ -26,6 +26,8 @@ Find = Callable[[Question, Options], Finding]
 FindEach = Callable[[Question, Options], CaseFindings | None]
 
 NAMES_SHOWN = 10
+# An infinite range is squared as this, which does not overflow.
+WIDEST = 1e150
 FIT_INTERVAL = "low80 and high80 give the uncertainty of the fit, since this query has no single outcome"
 
 
@@ -154,9 +156,9 @@ def _widened(question: Question, figures: np.ndarray, spread: Spread) -> np.ndar
         return bounds + outward * spread.margins(0.8)
     if not question.terms[0].outcome_domain.discrete:
         with np.errstate(invalid="ignore"):
-            own = np.maximum(np.nan_to_num(outward * (ends - bounds)), 0)
+            own = np.clip(np.fmax(outward * (ends - bounds), 0), 0, WIDEST)
         low, high = _limits(question)
-        widened = ends + outward * (np.hypot(own, spread.margins(0.8)) - own)
+        widened = ends + outward * (np.sqrt(own**2 + spread.margins(0.8) ** 2) - own)
         return np.clip(widened, np.minimum(low, ends[0]), np.maximum(high, ends[1]))
     if spread.moves is None:
         return ends

@@ -43,6 +43,8 @@ RANK_CURVE_LENGTHS = ((0.6, 12), (0.12, 30))
 SURFACE_LENGTHS = ((2.0, 30), (0.8, 70))
 SURFACE_CENTRES = 90
 KINKS = 32
+# Powers hold for this share of the data's range beyond each end of it.
+POWER_REACH = 0.1
 # Directions of a kernel that carry less of its variance than this are dropped.
 NEGLIGIBLE_VARIANCE = 1e-9
 MAX_CELLS = 256
@@ -88,9 +90,9 @@ def coordinates_of(sample: Sample) -> Coordinates:
     return Coordinates(source_of.astype(np.int64), level, centres, spreads)
 
 
-def _products(factors: Sequence[Sequence[int]]) -> Products:
+def _products(factors: Sequence[Sequence[int]], limits: np.ndarray | None = None) -> Products:
     degree = max(map(len, factors))
-    return Products(np.array([[*row, *[NO_FACTOR] * (degree - len(row))] for row in factors], dtype=np.int64))
+    return Products(np.array([[*row, *[NO_FACTOR] * (degree - len(row))] for row in factors], dtype=np.int64), limits)
 
 
 class Bases:
@@ -198,7 +200,9 @@ class Bases:
                 if others := [(first, other) for other in ranked if other != first and self._distinct((first, other))]:
                     blocks.append(Block(_products(others)))
         chosen += combinations_with_replacement(sorted(ranked[:IN_TRIPLES]), 3)
-        return [*(Block(_products([row])) for row in dict.fromkeys(chosen) if self._distinct(row)), *blocks]
+        low, high = self.points.min(1), self.points.max(1)
+        limits = np.column_stack([low, high]) + np.outer(high - low, [-POWER_REACH, POWER_REACH])
+        return [*(Block(_products([row], limits)) for row in dict.fromkeys(chosen) if self._distinct(row)), *blocks]
 
     @cached_property
     def _cells(self) -> list[Block]:

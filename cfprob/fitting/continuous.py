@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cfprob.fitting.bases import Bases, Block, coordinates_of
-from cfprob.fitting.laws import ContinuousLaw
+from cfprob.fitting.laws import LOG_REACH, ContinuousLaw
 from cfprob.fitting.least_squares import Regression, Smoother, faint, refitted
 from cfprob.fitting.likelihoods import Categorical, Maximum, maximise
 from cfprob.fitting.limits import dequantised, links_for, piles, uncensored
@@ -25,9 +25,13 @@ CONTINUOUS_FAMILIES = ("linear", "additive", "scaled", "flow")
 # With fewer rows, only a straight line with normal noise can be checked.
 ROWS_FOR_CURVES, ROWS_FOR_SHAPE, ROWS_FOR_NETWORK = 25, 200, 300
 WARP_FOLDS = 5
+# Residuals within both limits, which normal noise meets 19 times in 20, are not worth a free-form law.
+NORMAL_CHI_SQUARE, NORMAL_KURTOSIS_ERRORS = 15.5, 3.0
 # The fit of the spread counts a residual as at most this many times its expected size.
 SPREAD_CLIP = 6.0
 SPREAD_STEPS = 3
+# How far the log spread may go beyond the range that it has in the data.
+SPREAD_REACH = 0.5
 # No row counts for more than this many typical rows in the fit of the location.
 PRECISION_LIMIT = 400.0
 # Outliers are damped only where that cuts the location's variance by this factor.
@@ -200,7 +204,7 @@ class _Search:
         weights = self.weights
         deviation = max(math.sqrt(np.average(residuals**2, weights=weights)), SMALLEST_SCALE)
         normal = _Noise(residuals, normal_log_density(residuals / deviation) - math.log(deviation))
-        if len(residuals) < ROWS_FOR_CURVES or deviation <= SMALLEST_SCALE:
+        if len(residuals) < ROWS_FOR_CURVES or deviation <= SMALLEST_SCALE or _looks_normal(residuals / deviation):
             return normal
         order, scores = np.argsort(residuals), np.empty(len(residuals))
         folds = self.bases.rng.integers(WARP_FOLDS, size=len(order))
@@ -227,6 +231,17 @@ class _Search:
         optimism = likelihood.log_probs(moving.outputs, slice(None)) - moving.scores
         gain = normal_log_density(tilted) + np.log(slope) - normal_log_density(scores) - optimism
         return replace(noise, scores=noise.scores + gain, warp=warp, tilt=moving)
+
+
+def _looks_normal(standardised: np.ndarray) -> bool:
+    """Whether the means of the cosines of their normal ranks are all 0, as far as chance allows (Neyman's test)."""
+    from scipy.special import ndtr
+
+    cosines = np.polynomial.chebyshev.chebvander(np.cos(np.pi * ndtr(standardised)), 8)[:, 1:]
+    tails = abs(np.mean((standardised * standardised) ** 2) - 3) * (len(standardised) / 24) ** 0.5
+    return bool(
+        2 * len(standardised) * (cosines.mean(0) ** 2).sum() < NORMAL_CHI_SQUARE and tails < NORMAL_KURTOSIS_ERRORS
+    )
 
 
 def _spread_follows_location(draft: _Draft) -> bool:
@@ -278,7 +293,7 @@ def _finished(draft: _Draft, sample: Sample, bases: Bases, family: str | None) -
     target = draft.link.forward(sample.values) - draft.centre
     target /= draft.unit
     spread = noise.spread.predictor(coordinates) if noise.spread else None
-    scale, working = np.exp(spread(sample.inputs)) if spread else 1.0, target
+    scale, working = np.exp(np.clip(spread(sample.inputs), -LOG_REACH, LOG_REACH)) if spread else 1.0, target
     if math.isfinite(draft.damping):
         before = draft.location.predictor(coordinates)(sample.inputs)
         working = before + scale * _damped((target - before) / scale, weights, draft.damping)
@@ -296,7 +311,8 @@ def _finished(draft: _Draft, sample: Sample, bases: Bases, family: str | None) -
     if spread is None:
         squares = noise.standardised**2 + SMALLEST_SCALE**2
         spread = constant(coordinates, 0.0, min(np.var(squares / squares.mean()) / (4 * cases), 1.0))
-    log_scale = spread.rescaled(1.0, math.log(draft.unit) + (0.0 if warp else 0.5 * math.log(variance)))
+    shift = math.log(draft.unit) + (0.0 if warp else 0.5 * math.log(variance))
+    seen = shift + (noise.spread.fitted if noise.spread else np.zeros(1))
     found = "scaled" if noise.spread else "linear" if draft.form == "linear" else "additive"
     found = "flow" if noise.tilt or draft.link.table else found
     words = [
@@ -313,7 +329,8 @@ def _finished(draft: _Draft, sample: Sample, bases: Bases, family: str | None) -
         cases,
         draft.link,
         location.rescaled(draft.unit, draft.centre),
-        log_scale,
+        spread.rescaled(1.0, shift),
         warp,
         noise.tilt.predictor(coordinates) if noise.tilt else None,
+        log_scale_limits=(float(seen.min() - SPREAD_REACH), float(seen.max() + SPREAD_REACH)),
     )

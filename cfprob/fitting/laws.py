@@ -26,10 +26,10 @@ from cfprob.model.distributions import (
 from cfprob.model.domains import Domain
 from cfprob.model.mechanisms import Law, StatedLaw
 
-__all__ = ["ContinuousLaw", "CountLaw", "FiniteLaw", "FittedLaw", "RoundedLaw"]
+__all__ = ["LOG_REACH", "ContinuousLaw", "CountLaw", "FiniteLaw", "FittedLaw", "RoundedLaw"]
 
-# Far outside the data a fitted spread or rate could overflow, so its logarithm is held within this of its centre.
-LOG_REACH = 12.0
+# Far outside the data a fitted rate could overflow, so its logarithm is held within this of its centre.
+LOG_REACH = 20.0
 
 Redraw = Callable[[Predictor], Predictor]
 
@@ -79,6 +79,7 @@ class ContinuousLaw(FittedLaw):
     """`link(y) = location(x) + exp(log_scale(x)) · warp⁻¹(tilt⁻¹(u; x))`, held between `floor` and `ceiling`.
 
     Attributes:
+        log_scale_limits: Outside the data, the spread stays near the range that it had in them.
         tie_rank: A value on the floor or ceiling does not pin its noise. It is read as lying this far through the tie.
     """
 
@@ -90,6 +91,7 @@ class ContinuousLaw(FittedLaw):
     floor: float = -math.inf
     ceiling: float = math.inf
     tie_rank: float = 0.5
+    log_scale_limits: tuple[float, float] = (-math.inf, math.inf)
 
     @property
     def limited(self) -> bool:
@@ -104,7 +106,7 @@ class ContinuousLaw(FittedLaw):
         location, scale = self.location(inputs), math.exp(centre)
         if self.log_scale.terms:
             xp, (log_scale,) = aligned(self.log_scale(inputs))
-            scale = xp.exp(xp.clip(log_scale, centre - LOG_REACH, centre + LOG_REACH))
+            scale = xp.exp(xp.clip(log_scale, *self.log_scale_limits))
         if self.gaussian:
             return Normal(location, scale)
         return _Shaped(self, (location, scale, *(self.tilt.indices(inputs) if self.tilt else ())))

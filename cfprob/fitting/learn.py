@@ -59,7 +59,7 @@ def fit(model: SCM | Callable[..., Any], data: Any, family: Family = None, seed:
         raise ModelError(f"seed is a whole number of at least 0, not {seed!r}")
     if not callable(model):
         raise ModelError(f"the model must be an SCM, not {type(model).__name__}; see SCM.parse and SCM.from_graph")
-    if not isinstance(model, SCM) or any(isinstance(line, LawLine) and line.parameter for line in model.statements):
+    if not isinstance(model, SCM) or "parameters" in options or _has_parameters(model):
         from cfprob.fitting.bayesian import fit_parameters
 
         return fit_parameters(model, data, family, int(seed), **options)
@@ -69,6 +69,11 @@ def fit(model: SCM | Callable[..., Any], data: Any, family: Family = None, seed:
     if not (datasets := read_datasets(data, model)):
         raise DataError("fit needs data: a DataFrame, a path, a Dataset or a list of them")
     return fit_mechanisms(*observe(model, datasets), family, int(seed))
+
+
+def _has_parameters(model: SCM) -> bool:
+    coded = any(getattr(mechanism, "shared", False) for mechanism in model.mechanisms.values())
+    return coded or any(isinstance(line, LawLine) and line.parameter for line in model.statements)
 
 
 def fit_mechanisms(model: SCM, tables: Sequence[Observations], family: Family, seed: int) -> FittedSCM:

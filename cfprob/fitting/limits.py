@@ -18,6 +18,8 @@ __all__ = ["dequantised", "links_for", "piles", "uncensored"]
 PILE_SHARE, PILE_ROWS, PILE_RATIO = 0.02, 5, 4
 # A limit further than this many standard deviations from the mean is never felt.
 LIMIT_REACH = 6.0
+# The log scale holds up to this multiple of the largest value seen.
+LOG_REACH = 3.0
 FILLING_STEPS, CHOOSING_EVERY = 24, 8
 
 
@@ -46,7 +48,7 @@ def links_for(sample: Sample, part: Sample) -> list[Link]:
     if low < least and most < high and min(mean - low, high - mean) < reach:
         links.append(Link("logit", low, high - low))
     if low < least and mean - low < reach:
-        links.append(Link("log", low, float(np.median(part.values) - low)))
+        links.append(Link("log", low, float(LOG_REACH * (most - low))))
     # With no parents any scale fits as well as another, and this one keeps draws inside the limits.
     return links[:1] if links and not sample.parents else [Link(), *links]
 

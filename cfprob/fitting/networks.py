@@ -22,6 +22,8 @@ FIRST_DAMPING, DAMPING_LIMIT = 1.0, 1e8
 # Training stops once ten steps gain less log-likelihood than this.
 STALLED = 0.5
 SMALLEST_VARIANCE = 1e-8
+# On pure noise the decay would drive the weights to 0, and itself to infinity.
+SMALLEST_WEIGHTS = 1e-2
 # The last column is magnified, so that the weights' prior hardly shrinks it.
 OFFSET_SCALE = 30.0
 
@@ -121,7 +123,7 @@ class _Training:
             jacobian *= self.root
             curvature = jacobian @ jacobian.T / self.variance
             used = len(now) - self.decay * np.trace(inverse(curvature + self.decay * identity))
-            self.decay = max(used, 1.0) / (now @ now)
+            self.decay = max(used, 1.0) / max(now @ now, SMALLEST_WEIGHTS)
             gradient = jacobian @ residuals / self.variance - self.decay * now
             before = self._loss(residuals, now)
             while self.damping < DAMPING_LIMIT:

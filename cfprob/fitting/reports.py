@@ -192,6 +192,6 @@ def _separated(name: str, pool: Pool) -> Iterator[str]:
     model = pool.model
     earlier = list(model.parents)[: list(model.parents).index(name)]
     near = reachable([name], model.parents)
-    for other in sorted(earlier[::-1], key=lambda other: other not in near):
+    for other in sorted(earlier, key=near.__contains__)[::-1]:
         if other not in model.parents[name] and other in pool.columns and not model.variables[other].hidden:
             yield other

@@ -16,7 +16,7 @@ from cfprob.model.distributions import normal_log_density
 __all__ = ["TILT_EDGES", "Link", "Warp", "fit_warp", "softmax", "tilt", "tilt_contrasts", "untilt"]
 
 # A logarithm turns into its tangent this close to a limit, so that no value is impossible.
-LOG_FLOOR = 1e-12
+LOG_FLOOR = 1e-14
 # No piece of a warp is flatter than this share of the bulk's slope: a tie in the data is not an infinite density.
 FLATTEST = 0.02
 MAX_WARP_KNOTS = 41
@@ -29,12 +29,20 @@ BIN_FLOOR = 1e-4
 
 @dataclass(frozen=True)
 class Link:
-    """`identity`; `log` or `logit`, of `(y - low) / width`; or `learned`, which is the `table`."""
+    """`identity`; `log` or `logit`, of `(y - low) / width`; or `learned`, which is the `table`.
+
+    Above 1 the `log` is its tangent, so that an extrapolation does not grow exponentially.
+    """
 
     kind: str = "identity"
     low: float = 0.0
     width: float = 1.0
     table: Warp | None = None
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        low = self.low if self.kind in ("log", "logit") else -np.inf
+        return low, self.low + self.width if self.kind == "logit" else np.inf
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         if self.kind == "identity":
@@ -42,7 +50,11 @@ class Link:
         if self.table:
             return self.table.forward(values)
         share = (values - self.low) / self.width
-        return _log(share) if self.kind == "log" else _log(share) - _log(1 - share)
+        return (
+            _log(np.minimum(share, 1)) + np.maximum(share - 1, 0)
+            if self.kind == "log"
+            else _log(share) - _log(1 - share)
+        )
 
     def log_slope(self, values: np.ndarray) -> np.ndarray | float:
         if self.kind == "identity":
@@ -50,7 +62,7 @@ class Link:
         if self.table:
             return self.table.log_slope(values)
         share = (values - self.low) / self.width
-        slope = 1 / np.maximum(share, LOG_FLOOR) + (1 / np.maximum(1 - share, LOG_FLOOR) if self.kind == "logit" else 0)
+        slope = 1 / np.clip(share, LOG_FLOOR, 1) + (1 / np.maximum(1 - share, LOG_FLOOR) if self.kind == "logit" else 0)
         return np.log(slope / self.width)
 
     def backward(self, linked: np.ndarray) -> np.ndarray:
@@ -61,7 +73,7 @@ class Link:
         beyond = np.minimum(linked - np.log(LOG_FLOOR), 0) * LOG_FLOOR
         inside = np.maximum(linked, np.log(LOG_FLOOR))
         if self.kind == "log":
-            return self.low + self.width * (np.exp(inside) + beyond)
+            return self.low + self.width * (np.exp(np.minimum(inside, 0)) + np.maximum(inside, 0) + beyond)
         beyond += np.maximum(linked + np.log(LOG_FLOOR), 0) * LOG_FLOOR
         return self.low + self.width * (1 / (1 + np.exp(-inside)) + beyond)
 

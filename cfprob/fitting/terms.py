@@ -64,9 +64,13 @@ class Term(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Products(Term):
-    """Monomials. Each row of `factors` lists the coordinates to multiply, padded with `NO_FACTOR`."""
+    """Monomials. Each row of `factors` lists the coordinates to multiply, padded with `NO_FACTOR`.
+
+    A repeated factor is held within that coordinate's `limits`, so a power turns into a line outside the data.
+    """
 
     factors: np.ndarray
+    limits: np.ndarray | None = None
 
     @property
     def width(self) -> int:
@@ -79,8 +83,10 @@ class Products(Term):
     def write(self, points: np.ndarray, columns: np.ndarray) -> None:
         for column, (first, *others) in zip(columns, self.factors.tolist(), strict=True):
             column[:] = 1 if first == NO_FACTOR else points[first]
-            for factor in others:
-                if factor != NO_FACTOR:
+            for before, factor in zip((first, *others), others, strict=False):
+                if factor == before != NO_FACTOR and self.limits is not None:
+                    column *= np.clip(points[factor], *self.limits[factor])
+                elif factor != NO_FACTOR:
                     column *= points[factor]
 
 

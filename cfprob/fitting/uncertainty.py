@@ -84,7 +84,7 @@ def fit_spread(asking: Asking, found: Finding | CaseFindings) -> Spread:
         sampled, slow = bool(found.diagnostics.get("monte_carlo_error")), not found.identified or "pyro" in found.method
     else:
         sampled = slow = bool(found.error.any())
-    if cases > PROBED_ABOVE and not sampled and (linear := _linear_spread(asking, model)):
+    if cases > PROBED_ABOVE and not sampled and (linear := _linear_spread(asking, model, figures_of(found))):
         return linear
     count = int(np.clip(CASES_IN_ALL // cases, FEWEST_REPLICATES, SLOW_REPLICATES if slow else REPLICATES))
     asking = asking.roughly() if sampled else asking
@@ -103,14 +103,14 @@ def _moves(asking: Asking, centre: np.ndarray, models: Iterable[SCM]) -> np.ndar
         return np.where(answers == centre, 0, answers - centre)
 
 
-def _linear_spread(asking: Asking, model: FittedSCM) -> Spread | None:
+def _linear_spread(asking: Asking, model: FittedSCM, figures: np.ndarray) -> Spread | None:
     """Where each replicate moves the answer by a linear function of the evidence, a few cases give the rest."""
     question = asking.question
     if not question.facts:
         return None
     rows = np.random.default_rng(0).choice(question.cases, min(PROBES + 4 * len(question.facts), question.cases), False)
     probe, evidence = asking.among(rows), np.array([np.ones(question.cases), *question.facts.values()])
-    centre, probed = probe.of(model), evidence[:, rows].T
+    centre, probed = figures[:, rows], evidence[:, rows].T
 
     def exact(slopes: np.ndarray, moves: np.ndarray) -> bool:
         gap = np.abs(moves[:, :2] - (probed @ slopes).T[:, None]).max()

@@ -27,7 +27,8 @@ def every_kind_of_law():
         "c": rng.integers(2, size=600),
         "d": rng.integers(2, size=600),
     }
-    text = "a, b -> y\na -> visits\na -> score\nscore in 0..100\nb, plan -> left\nc -> d\nc <-> d\nvariable wage\ntwice = 2 * y"
+    text = "a, b -> y\na -> visits\na -> score\nscore in 0..100\nb, plan -> left\n"
+    text += "c -> d\nc <-> d\nvariable wage\ntwice = 2 * y"
     table = Dataset(pd.DataFrame(columns))
     return fit(SCM.parse(text), table, {"y": "flow", "left": "neural", "visits": "count"}), table.table
 

@@ -120,3 +120,10 @@ def test_a_linear_fit_answers_partial_evidence_in_closed_form():
     answer = ask(fit(ONE_EDGE, simulated(EQUATIONS["linear"], 4000)[0]), "E(x | y=5)")
     assert "closed form" in answer.method
     assert answer.point == pytest.approx(2, abs=0.05)
+
+
+def test_extrapolation_grows_no_faster_than_a_line():
+    for equation in (lambda x, u: x**3 + u, lambda x, u: np.exp(x + 0.3 * u)):
+        law = fit(ONE_EDGE, simulated(equation, 500)[0]).laws["y"]
+        near, middle, far = law.given({"x": np.array([100.0, 200.0, 300.0])}).from_noise(1.0)
+        assert far - middle == pytest.approx(middle - near)
