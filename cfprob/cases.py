@@ -17,10 +17,10 @@ from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pose, with_evidence
 from cfprob.language.sources import reporting
-from cfprob.language.trees import Constant, Expression, Name, Operation, Setting, rebuild, substitute
+from cfprob.language.trees import Constant, Expression, Name, Operation, Setting, conjuncts, rebuild, substitute
 from cfprob.model.binding import unknown_variable
 from cfprob.model.dataset import Dataset
-from cfprob.model.observations import Observations, encode_column, ignored_columns
+from cfprob.model.observations import Observations, encode_column, ignored_columns, selection_of
 from cfprob.model.scm import SCM
 from cfprob.progress import track
 from cfprob.search import find, find_each
@@ -45,7 +45,8 @@ class _Job:
     cases: int
 
     def question(self) -> Question:
-        return pose(self.model, self.query, self.tables, self.facts, self.cases, regime=self.regime)
+        soft = self.options.soften is not None
+        return pose(self.model, self.query, self.tables, self.facts, self.cases, regime=self.regime, softened=soft)
 
     def select(self, rows: np.ndarray | slice) -> _Job:
         facts = {name: values[rows] for name, values in self.facts.items()}
@@ -114,7 +115,9 @@ def answer_cases(
     if not facts and len(table.columns):
         raise DataError(f"none of the cases' columns ({', '.join(ignored[:8])}) is in the model")
     remarks += (f"ignored columns: {', '.join(ignored)}",) if ignored else ()
-    whole = _Job(model, question.query, question.tables, options, (), facts, len(table))
+    selected = selection_of(model, cases)
+    query = with_evidence(question.query, tuple(conjuncts(selected)) if selected else ())
+    whole = _Job(model, query, question.tables, options, (), facts, len(table))
     batches = [batch for rows, job in _by_regime(whole, cases, sheet) for batch in _batches(rows, job)]
     run = executor.map if executor else map
     singles: list[tuple[list[np.ndarray], list[_Job]]] = []

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from math import isclose
 from typing import Any
 
 from cfprob.answer import Answer, status_of
@@ -17,11 +18,13 @@ from cfprob.model.mechanisms import Law
 from cfprob.model.relabelling import readable, relabelled_setting
 from cfprob.model.scm import SCM
 
-__all__ = ["compose", "leaned_on"]
+__all__ = ["compose", "leaned_on", "table_cautions"]
 
 # A dense graph has exponentially many paths, and a reader wants a few.
 MAX_PATHS = 20
 NAMES_SHOWN = 10
+# Smaller moves into the range are rounding or Monte Carlo error.
+CLIP_NOTICED = 1e-3
 
 
 def compose(
@@ -31,6 +34,9 @@ def compose(
     logical = question.range
     bounds = _within(finding.bounds, logical)
     status = status_of(bounds, logical, finding.identified)
+    cautions = list(table_cautions(question))
+    if finding.identified and not isclose(finding.bounds[0], bounds[0], rel_tol=CLIP_NOTICED, abs_tol=CLIP_NOTICED):
+        cautions.append(f"the estimate {finding.bounds[0]:.6g} lies outside the range, and is moved to its nearer end")
     intervention = _settings(question)
     evidence = _evidence(question)
     return Answer(
@@ -46,7 +52,7 @@ def compose(
         assumptions=tuple(dict.fromkeys((*leaned_on(question), *finding.assumptions))),
         evidence_used=evidence,
         intervention=intervention,
-        warnings=tuple(dict.fromkeys((*question.model.notes, *question.warnings, *finding.warnings))),
+        warnings=tuple(dict.fromkeys((*question.model.notes, *question.warnings, *finding.warnings, *cautions))),
         diagnostics=dict(finding.diagnostics),
         causal_paths=Deferred(_paths, question),
         confidence_interval=Deferred(_within, finding.confidence_interval, logical),
@@ -57,6 +63,12 @@ def compose(
         experiments=() if status == "identified" else Deferred(_experiments, question, finding, options, find),
         steps=Deferred(_derivation, question, finding.steps, intervention, evidence),
     )
+
+
+def table_cautions(question: Question) -> tuple[str, ...]:
+    if not (question.tables and question.model.altered):
+        return ()
+    return ("the tables are read as coming from the altered model; if they predate it, ask the original, as in y[x=1]",)
 
 
 def _within(interval: Any, logical: Interval) -> Any:
@@ -130,7 +142,7 @@ def leaned_on(question: Question) -> Iterator[str]:
         "mechanism": "taken from the mechanisms",
     }
     by_origin = defaultdict[str, list[str]](list)
-    for name in used:
+    for name in (name for name in used if model.parents[name] or model.variables[name].domain_origin != "mechanism"):
         by_origin[model.variables[name].domain_origin].append(name)
     for origin, how in origins.items():
         if names := [name for name in by_origin[origin] if origin == "data" or model.variables[name].domain != REALS]:

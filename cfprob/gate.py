@@ -5,15 +5,17 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
 from cfprob.answer import Answer
-from cfprob.composing import compose, leaned_on
+from cfprob.composing import compose, leaned_on, table_cautions
 from cfprob.errors import DataError, ModelError, QueryError, did_you_mean
 from cfprob.files.datasets import read_datasets
 from cfprob.identifiability.experiments import check_costs
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, bind_query, pose
+from cfprob.model.dataset import Dataset
 from cfprob.model.observations import observe
 from cfprob.model.scm import SCM
 from cfprob.search import check_knowledge, find
@@ -72,9 +74,8 @@ def ask(
         >>> ask(model, "E(y[x=2] | x=1, y=5)").point
         8.0
     """
-    unsettable = (cannot_set,) if isinstance(cannot_set, str) else tuple(cannot_set)
     options = Options(
-        seed, engine, time_limit, level, inference, draws, tolerance, soften, budget, costs or {}, unsettable
+        seed, engine, time_limit, level, inference, draws, tolerance, soften, budget, costs or {}, cannot_set
     )
     question = prepare(model, query, data, evidence, softened=soften is not None)
     if options.costs or options.cannot_set:
@@ -116,16 +117,20 @@ def ask_each(
     for stray in (name for name in options if name not in Options.__dataclass_fields__):
         raise QueryError(f"ask_each has no option {stray!r}{did_you_mean(stray, Options.__dataclass_fields__)}")
     chosen = Options(seed, engine, time_limit, **options)
-    question = prepare(model, query, data, evidence, deferred=True)
-    tables = read_datasets(cases, question.model)
+    question = prepare(model, query, data, evidence, deferred=True, softened=chosen.soften is not None)
+    tables = read_datasets(cases, question.model, cases=True)
     if len(tables) != 1:
         raise DataError("cases is one table, with a row for each case")
-    remarks = (*model.notes, *check_knowledge(question, chosen))
+    remarks = (*model.notes, *table_cautions(question), *check_knowledge(question, chosen))
     table, failures = answer_cases(question, tables[0], chosen, remarks, executor)
+    if isinstance(cases.table if isinstance(cases, Dataset) else cases, str | PathLike):
+        labels, table.index = table.index, range(len(table))  # Errors give the file's own row numbers.
+    else:
+        labels = table.index
     table.attrs["assumptions"] = tuple(leaned_on(question))
     if failures:
         first = failures[min(failures)]
-        where = f"row {table.index[min(failures)]}: {first}"
+        where = f"row {labels[min(failures)]}: {first}"
         if errors == "raise":
             raise type(first)(where)
         warnings.warn(f"{len(failures):,} of {len(table):,} cases have no answer; the first is {where}", stacklevel=2)

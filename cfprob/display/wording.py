@@ -76,7 +76,7 @@ def details(record: Record) -> list[tuple[str, list[str]]]:
         warnings.insert(0, "The model was guessed, not stated, and the answer is only as good as that guess.")
     covered = "the value" if record["status"] == "identified" else "the whole of the bounds"
     attained = record["attained"] if not record["sharp"] else None
-    given = _shortened("Given", [f"{name} = {value}" for name, value in record["evidence_used"].items()])
+    given = _shortened("Given", [_fact_text(*fact) for fact in record["evidence_used"].items()])
     values = _shortened("Possible values", [_value_text(value) for value in record["values"] or ()])
     figures = [
         f"{words} {number_text(diagnostics[key])}"
@@ -97,6 +97,10 @@ def details(record: Record) -> list[tuple[str, list[str]]]:
     return [(label, lines) for label, lines in rows if any(lines)]
 
 
+def _fact_text(name: str, value: Any) -> str:
+    return name if value is True else f"{name} = {value:.7g}" if isinstance(value, float) else f"{name} = {value}"
+
+
 def _value_text(value: Any) -> str:
     return number_text(value) if isinstance(value, float) else str(value)
 
@@ -108,7 +112,8 @@ def _shortened(label: str, items: Sequence[str]) -> list[str]:
 
 def _experiment_text(experiment: Record) -> str:
     description, line = experiment["description"], experiment["line"]
-    notes = [f"add the line: {line}"] if line and line not in description else []
+    lines = line.splitlines() if line and line not in description else []
+    notes = [f"add the line{'s' * (len(lines) > 1)}: {' / '.join(lines)}"] if lines else []
     if experiment["kind"] != "none" and (gain := _gain_text(experiment["best_width"], experiment["guaranteed_width"])):
         notes.append(gain)
     return f"{description.rstrip('.')} ({'; '.join(notes)})" if notes else description

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cfprob.errors import DataError
-from cfprob.files.tables import expected_columns, read_table, tidy_table
+from cfprob.files.tables import expected_columns, read_numbered_table, tidy_table
 from cfprob.model.dataset import Dataset
 from cfprob.model.scm import SCM
 
@@ -33,13 +33,15 @@ def _is_row(item: Any) -> bool:
 def _read(dataset: Dataset, model: SCM, cases: bool) -> Dataset:
     table, expected = dataset.table, expected_columns(model, dataset.weight, cases)
     if isinstance(table, str | PathLike):
-        return replace(dataset, table=read_table(table, expected))
+        return replace(dataset, table=read_numbered_table(table, expected, None, None))
     return replace(dataset, table=tidy_table(_as_frame(table), expected))
 
 
 def _as_frame(table: Any) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         return table
+    if isinstance(table, pd.Series) and table.name is None:
+        return table.to_frame().T.infer_objects()
     if hasattr(table, "to_pandas"):  # Arrow and Polars tables, whose column names pandas would drop.
         return table.to_pandas()
     try:

@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cfprob.errors import CfprobError, ImpossibleEvidence, QueryError, TooLarge
+from cfprob.errors import CfprobError, ImpossibleEvidence, ModelError, QueryError, TooLarge
 from cfprob.findings import CaseFindings, Deferred, Finding, Step, resolve
 from cfprob.inference.conflicts import smallest_conflict
 from cfprob.inference.estimates import Engine, Estimate
@@ -15,6 +15,8 @@ from cfprob.inference.knowledge import missing_knowledge, without_bystanders
 from cfprob.inference.linearity import merged_terms
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, WorldTerm, pinned
+from cfprob.inference.settling import require_inside, settled
+from cfprob.inference.spills import check_spills, leaves_range
 from cfprob.language.evaluation import evaluate
 from cfprob.language.trees import Constant, Expression, Name, substitute
 from cfprob.model.relabelling import readable
@@ -63,13 +65,18 @@ def explain_impossible(term: WorldTerm, options: Options) -> ImpossibleEvidence:
     return ImpossibleEvidence(f"the evidence has probability zero: {text} {verb} in this model")
 
 
-def _passed(question: Question) -> tuple[list[WorldTerm], tuple[str, ...]] | None:
+def _passed(question: Question, options: Options) -> tuple[list[WorldTerm], tuple[str, ...]] | None:
     """The terms as the engines can take them, with warnings; `None` if some knowledge is missing."""
     terms, given = [], dict[str, None]()
     for term in question.terms:
+        _check_softening(term, options)
         reduced, aside = without_bystanders(term, question.model)
         if missing_knowledge(reduced):
-            return None
+            if (certain := settled(term, options.tolerance)) is None:
+                return None
+            reduced, aside = certain
+        elif not term.finite:
+            require_inside(term, {key: term.evidence[key] for key in aside}, options.tolerance)
         # The linear programs can tell whether such evidence is possible, and setting it aside cannot.
         constrained = question.model.assumptions or any(
             term.nodes[key].variable.mechanism is not None or term.nodes[key].settings for key in aside
@@ -79,16 +86,26 @@ def _passed(question: Question) -> tuple[list[WorldTerm], tuple[str, ...]] | Non
         terms.append(reduced)
         given.update(dict.fromkeys(aside))
     warning = f"the model does not say how likely the evidence on {', '.join(given)} is; it is taken to be possible"
-    return terms, (warning,) if given else ()
+    return terms, (*([warning] if given else []), *check_spills(question))
+
+
+def _check_softening(term: WorldTerm, options: Options) -> None:
+    """A value measured with error is weighed against its law, so no unknown part can be set aside."""
+    if options.soften is None or all(term.nodes[key].domain.discrete for key in term.evidence):
+        return
+    for name, what in missing_knowledge(term).items():
+        raise QueryError(f"soften= needs the {what} of {name!r}, which is unknown; give the evidence as an interval")
 
 
 def _estimates(question: Question, options: Options) -> tuple[Question, list[WorldTerm], list[Estimate]] | None:
-    if (passed := _passed(question)) is None:
-        return None
+    if (passed := _passed(question, options)) is None:
+        # The unknown parts of a difference may cancel, case by case.
+        merged = merged_terms(question) if len(question.terms) > 1 and not question.terms[0].finite else None
+        return _estimates(merged, options) if merged and len(merged.terms) == 1 else None
     terms, warnings = passed
     first = solve_term(terms[0], options)
     # Sampling a difference as one outcome cancels the noise that its two sides share.
-    if len(terms) > 1 and first.error.any() and (merged := merged_terms(question)) and _passed(merged):
+    if len(terms) > 1 and first.error.any() and (merged := merged_terms(question)) and _passed(merged, options):
         return _estimates(merged, options)
     estimates = [first, *(solve_term(term, options) for term in terms[1:])]
     return question, terms, [replace(estimates[0], warnings=warnings + first.warnings), *estimates[1:]]
@@ -114,9 +131,15 @@ def find_by_engines(question: Question, options: Options) -> Finding | None:
     for term, estimate in zip(terms, estimates, strict=True):
         if np.isnan(estimate.mean[0]):
             raise explain_impossible(term, options)
-    point, error = (float(part[0]) for part in _combined(posed.formula, estimates))
+    value, errors = _combined(posed.formula, estimates)
+    point, error = float(value[0]), float(errors[0])
     if not np.isfinite(point):
         raise QueryError("the query is undefined in this model: it divides by a term that is 0, or takes its log")
+    if leaves_range(question, value, errors)[0]:
+        raise ModelError(
+            "the mechanisms give {:.6g}, where the declared domains allow only [{:g}, {:g}]; widen a domain, or hold "
+            "its mechanism inside it with min and max".format(point, *question.range)
+        )
     margin = NormalDist().inv_cdf((1 + options.level) / 2) * error
     diagnostics = {key: value for estimate in estimates for key, value in estimate.diagnostics.items()}
     if sizes := [e.diagnostics["effective_sample_size"] for e in estimates if "effective_sample_size" in e.diagnostics]:
@@ -135,6 +158,9 @@ def find_by_engines(question: Question, options: Options) -> Finding | None:
         return finding
     (only,) = estimates
     ends = float(only.low80[0]), float(only.high80[0])
+    if error and len(resolve(only.values) or ()) > 1 and not np.ptp(resolve(only.samples)):
+        doubt = "every draw gave one outcome; the other `values` could not be ruled out, and may not occur"
+        finding = replace(finding, warnings=(*finding.warnings, doubt))
     return replace(finding, values=only.values, interval80=ends, samples=only.samples)
 
 
@@ -156,6 +182,7 @@ def find_each_by_engines(question: Question, options: Options) -> CaseFindings |
         return None
     posed, _, estimates = solved
     value, error = _combined(posed.formula, estimates)
+    value = np.where(np.isfinite(value) & ~leaves_range(question, value, error), value, np.nan)
     nothing, always = np.broadcast_to(np.nan, value.shape), np.broadcast_to(True, value.shape)
     low80, high80 = (estimates[0].low80, estimates[0].high80) if question.one_outcome else (nothing, nothing)
     warnings = tuple(dict.fromkeys(warning for estimate in estimates for warning in estimate.warnings))

@@ -17,7 +17,15 @@ from cfprob.inference.gaussian import GaussianPosterior, gaussian_posterior
 from cfprob.inference.options import Options
 from cfprob.inference.pinning import Pinned, pin
 from cfprob.inference.questions import WorldTerm
-from cfprob.inference.replaying import law_at, node_value, parents_of, replay, reproduces_evidence, upstream
+from cfprob.inference.replaying import (
+    law_at,
+    node_value,
+    parents_of,
+    possible_outcomes,
+    replay,
+    reproduces_evidence,
+    upstream,
+)
 from cfprob.inference.worlds import Node
 from cfprob.language.arrays import Array
 from cfprob.language.evaluation import evaluate
@@ -157,7 +165,8 @@ def _drawn(term: WorldTerm, pinned: Pinned, options: Options) -> Estimate:
         parts.append([outcomes.mean(0), outcomes.std(0), *(ordered[:, int(share * draws)] for share in CENTRAL_80)])
         first = outcomes[:, 0] if start == 0 else first
     mean, spread, low80, high80 = map(np.concatenate, zip(*parts, strict=True))
-    domain = term.outcome_domain
+    domain, possible = term.outcome_domain, possible_outcomes(term, pinned.values)
+    domain = possible if term.cases == 1 else domain
     # A value that no draw reached may still have a chance of about one in `draws`.
     error = np.maximum(spread / np.sqrt(draws), (domain.high - domain.low) / draws if domain.finite else 0)
     squares = (first - first.mean()) ** 2
@@ -166,7 +175,7 @@ def _drawn(term: WorldTerm, pinned: Pinned, options: Options) -> Estimate:
     return replace(
         _estimate("inversion (with the open noise drawn)", term, pinned.possible, mean, low80, high80),
         error=error,
-        values=frozenset(domain.codes.tolist()) if domain.finite else None,
+        values=frozenset(possible.codes.tolist()) if possible.finite else None,
         samples=first[:SAMPLES_KEPT].copy(),
         warnings=(warning,) if heavy and draws >= SAMPLES_KEPT and spread[0] > 1e-12 else (),
         diagnostics={"effective_sample_size": float(draws)},

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from cfprob.inference.questions import WorldTerm
 from cfprob.inference.worlds import Node
 from cfprob.language.trees import Constant, Operation, names_in
@@ -11,7 +13,7 @@ from cfprob.model.mechanisms import Law, StatedLaw
 from cfprob.model.scm import SCM
 from cfprob.model.variables import Variable
 
-__all__ = ["missing_knowledge", "without_bystanders"]
+__all__ = ["missing_knowledge", "stand_in", "without_bystanders"]
 
 
 def missing_knowledge(term: WorldTerm) -> dict[str, str]:
@@ -60,7 +62,7 @@ def without_bystanders(term: WorldTerm, model: SCM, only: str | None = None) -> 
     if not aside.isdisjoint({*names_in(term.outcome)} - fixed):
         return term, ()
     nodes = {
-        key: _given(node) if key in aside else node
+        key: stand_in(node, term.evidence[key]) if key in aside else node
         for key, node in term.nodes.items()
         if key not in aside or key in term.evidence
     }
@@ -68,12 +70,14 @@ def without_bystanders(term: WorldTerm, model: SCM, only: str | None = None) -> 
     return replace(term, nodes=nodes, conditions=conditions), tuple(key for key in nodes if key in aside)
 
 
-def _given(node: Node) -> Node:
-    """A root under which any value is possible. It is observed, so its law is never used."""
+def stand_in(node: Node, seen: np.ndarray | None) -> Node:
+    """A root under which any value is possible, for use where its law has no bearing on the answer."""
     domain = node.domain
     if domain.finite:
         even = Operation("list", (Constant(1 / domain.size),) * domain.size)
         law = StatedLaw("Categorical", (even,), tuple(domain.codes.tolist()))
     else:
-        law, domain = StatedLaw("Normal", (Constant(0), Constant(1))), REALS
+        # Far out in a tail, its log density would swamp the weights that do matter.
+        scale = 1.0 if seen is None else float(np.nanmax(np.abs(seen), initial=1.0))
+        law, domain = StatedLaw("Normal", (Constant(0), Constant(scale))), REALS
     return replace(node, variable=Variable(f"{node.key} as observed", (), domain, "law", law), inputs={}, domain=domain)

@@ -1,6 +1,6 @@
 """The choices that a caller can make about how an answer is computed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
@@ -10,6 +10,8 @@ __all__ = ["ENGINE_NAMES", "Options"]
 
 ENGINE_NAMES = ("exact", "inversion", "pyro")
 INFERENCE_NAMES = ("importance", "nuts", "svi")
+# Fewer draws cannot show their own error, and more would fill the memory.
+MIN_DRAWS, MAX_DRAWS = 2, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,23 @@ class Options:
     soften: float | None = None
     budget: float = 1.0
     costs: Mapping[str, float] = field(default_factory=dict)
-    cannot_set: tuple[str, ...] = ()
+    cannot_set: Iterable[str] = ()
 
     def __post_init__(self) -> None:
+        names = self.cannot_set or ()
+        object.__setattr__(self, "cannot_set", (names,) if isinstance(names, str) else tuple(names))
+        object.__setattr__(self, "costs", self.costs or {})
         for option, known in (("engine", ENGINE_NAMES), ("inference", INFERENCE_NAMES)):
             if (chosen := getattr(self, option)) not in (None, *known):
                 hint = did_you_mean(chosen, known) or f"; choose from {', '.join(known)}"
                 raise QueryError(f"there is no {option} {chosen!r}{hint}")
         for option in ("time_limit", "draws", "tolerance", "soften", "budget"):
-            if (amount := getattr(self, option)) is not None and not (isinstance(amount, Real) and float(amount) > 0):
+            amount = getattr(self, option)
+            left_open = amount is None and option not in ("tolerance", "budget")
+            if not left_open and not (isinstance(amount, Real) and float(amount) > 0):
                 raise QueryError(f"{option} is a number above 0, not {amount!r}")
+        if self.draws is not None and not MIN_DRAWS <= self.draws <= MAX_DRAWS:
+            raise QueryError(f"draws lies between {MIN_DRAWS} and {MAX_DRAWS:,}, not {self.draws!r}")
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise QueryError(f"seed is a whole number of at least 0, not {self.seed!r}")
         if not (isinstance(self.level, Real) and 0 < self.level < 1):

@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pandas import isna
+from pandas.api.types import is_scalar
 
 from cfprob.errors import ImpossibleEvidence, ModelError, QueryError
 from cfprob.findings import Interval
@@ -182,9 +184,10 @@ def evidence_events(model: SCM, evidence: Mapping[str, Any] | None) -> tuple[Exp
         domain = model.binder.accepted(name)
         with reporting(None, QueryError):
             if isinstance(value, tuple) and len(value) == 2 and domain.labels is None:
-                ends = (end for end in zip((">=", "<="), value, strict=True) if end[1] not in (None, np.inf, -np.inf))
-                events += [Operation(sign, (Name(name), Constant(REALS.encode(end, name)))) for sign, end in ends]
-            elif value is not None and not (isinstance(value, float) and np.isnan(value)):
+                for sign, end, open_end in zip((">=", "<="), value, (-np.inf, np.inf), strict=True):
+                    if not (end is None or (is_scalar(end) and not isna(end) and end == open_end)):
+                        events.append(Operation(sign, (Name(name), Constant(REALS.encode(end, name)))))
+            elif not (is_scalar(value) and isna(value)):
                 events.append(Operation("=", (Name(name), Constant(domain.encode(value, name)))))
     return tuple(events)
 

@@ -8,11 +8,23 @@ from cfprob.inference.questions import WorldTerm
 from cfprob.inference.worlds import Node
 from cfprob.language.arrays import Array
 from cfprob.language.evaluation import evaluate
+from cfprob.language.trees import names_in
 from cfprob.model.distributions import Distribution
+from cfprob.model.domains import Domain
+from cfprob.model.images import image
 from cfprob.model.mechanisms import Equation, Law
 from cfprob.model.noise import realise
 
-__all__ = ["agrees", "law_at", "node_value", "parents_of", "replay", "reproduces_evidence", "upstream"]
+__all__ = [
+    "agrees",
+    "law_at",
+    "node_value",
+    "parents_of",
+    "possible_outcomes",
+    "replay",
+    "reproduces_evidence",
+    "upstream",
+]
 
 
 def parents_of(node: Node, values: Mapping[str, Array]) -> dict[str, Array]:
@@ -54,6 +66,18 @@ def reproduces_evidence(term: WorldTerm, values: Mapping[str, Array], tolerance:
     for condition in term.conditions:
         met = met & (evaluate(condition, values) == 1)
     return met
+
+
+def possible_outcomes(term: WorldTerm, known: Mapping[str, Array]) -> Domain:
+    """A domain that holds the first case's outcome, narrowed by the settings and by the `known` nodes."""
+    firsts = {key: float(np.ravel(values)[0]) for key, values in known.items()}
+    domains = {key: Domain.of([value]) for key, value in firsts.items() if np.isfinite(value)}
+    for node in upstream(term, names_in(term.outcome), domains):
+        mechanism, domains[node.key] = node.variable.mechanism, node.domain
+        if isinstance(mechanism, Equation):
+            reached = mechanism.domain({parent: domains[key] for parent, key in node.inputs.items()})
+            domains[node.key] = reached if node.domain.covers(reached) else node.domain
+    return image(term.outcome, domains)
 
 
 def upstream(term: WorldTerm, keys: Iterable[str], known: Iterable[str] = ()) -> list[Node]:

@@ -1,6 +1,7 @@
 """Text to typed trees, within stated limits of size and nesting."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -96,7 +97,7 @@ def _checked(text: str, what: str, limit: int, error: type[CfprobError]) -> str:
         raise error(f"a {what} is given as text, not as {type(text).__name__}")
     if len(text) > limit:
         raise TooLarge(f"the {what} has {len(text):,} characters, and the limit is {limit:,}")
-    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    return re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", text.removeprefix("\ufeff")))
 
 
 def _logical_lines(text: str, error: type[CfprobError]) -> Iterator[Source]:

@@ -41,11 +41,13 @@ class Binder:
     """Binds mechanisms or, with `in_query`, events: those may name other worlds and leave labels bare.
 
     The variables in `open_ended` have a domain that only follows from their equation, so any number may be tried.
+    `written` holds each declared set in the order that it was written, which a `Categorical` follows.
     """
 
     domains: Mapping[str, Domain]
     in_query: bool = False
     open_ended: Set[str] = field(default_factory=frozenset)
+    written: Mapping[str, tuple[float | str, ...]] = field(default_factory=dict)
 
     def query(self, expression: Expression) -> Expression:
         """Arithmetic on terms. Comparisons are allowed too, for the sake of `assume` lines."""
@@ -72,6 +74,8 @@ class Binder:
                 return self.number(expression)
             case Name() if self._is_binary(expression):
                 return Operation("=", (self.number(expression), Constant(1)), expression.at)
+            case Name(name) if name in self.domains and self.domains[name].yes_code is not None:
+                return self.number(expression)
         bound = self.number(expression)
         if bound in (Constant(0), Constant(1)):
             return bound
@@ -87,6 +91,8 @@ class Binder:
                 return Constant(BOOLEAN_WORDS[name], expression.at)
             case Name(name):
                 bound = self._variable(expression)
+                if (yes := self.domains[name].yes_code) is not None:
+                    return Operation("=" if self.in_query else "==", (bound, Constant(yes)), expression.at)
                 if labels := self.domains[name].labels:
                     example = f"{quote_name(name)} == {value_text(labels[0])}"
                     raise Fault(f"{name!r} has labels, not numbers; compare it, as in {example}", expression.at)
@@ -202,7 +208,9 @@ class Binder:
         domain = self.domains[setting.variable]
         if not setting.random:
             return self.value(setting.value, self.accepted(setting.variable), setting.variable)
-        law = self.law(setting.value, setting.variable, tuple(domain.codes) if domain.finite else None)
+        listed = self.written.get(setting.variable)
+        order = tuple(domain.encode(value, setting.variable) for value in listed) if listed else None
+        law = self.law(setting.value, setting.variable, order or (tuple(domain.codes) if domain.finite else None))
         if domain.labels and law.outcomes is None:
             raise Fault(f"{setting.variable!r} has labels, so draw it from Categorical([..])", setting.at)
         outcomes = (Operation("list", tuple(map(Constant, law.outcomes))),) if law.outcomes else ()

@@ -22,6 +22,8 @@ __all__ = ["BINARY", "COUNTS", "NONNEGATIVE", "REALS", "TRUTH_WORDS", "Domain", 
 
 # A wider range of integers is treated as countable, and never listed.
 MAX_FINITE_SIZE = 1_000_000
+# Past this, floats skip integers, so a range of them cannot be listed.
+MAX_EXACT = 2**53
 VALUES_SHOWN = 12
 TRUTH_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
@@ -59,7 +61,7 @@ class Domain:
             return Domain(0, len(texts) - 1, integer=True, labels=texts)
         points = tuple(sorted(number + 0.0 for number in numbers if number is not None))
         whole = all(point.is_integer() for point in points)
-        consecutive = whole and points[-1] - points[0] == len(points) - 1
+        consecutive = whole and points[-1] - points[0] == len(points) - 1 and max(-points[0], points[-1]) < MAX_EXACT
         return Domain(points[0], points[-1], whole, None if consecutive else points)
 
     @cached_property
@@ -86,6 +88,12 @@ class Domain:
     def values(self) -> tuple[Any, ...]:
         """A finite domain's values as the user writes them."""
         return tuple(map(self.decode, self.codes))
+
+    @property
+    def yes_code(self) -> float | None:
+        """Where the labels are a yes and a no, the code of the yes: such a variable also counts as 0 or 1."""
+        truths = [_truth(label) for label in self.labels] if self.labels and len(self.labels) == 2 else []
+        return float(truths.index(1)) if set(truths) == {0, 1} else None
 
     def index(self, codes: Any) -> NDArray[np.intp]:
         """The position in `self.codes` of each code, or -1 where there is none."""

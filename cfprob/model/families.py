@@ -27,6 +27,8 @@ __all__ = ["FAMILIES", "Family"]
 SUM_TOLERANCE = 0.01 + 1e-9
 # 0.1 + 0.2 + 0.7 may land just outside [0, 1].
 PROBABILITY_ROUNDING = 1e-9
+# From here the guess at a quantile is off by under a thousandth of a count, and checking it is slow.
+EXACT_GUESS_VARIANCE = 1e8
 
 # SciPy's name for each law, and its arguments there as (shapes..., loc, scale).
 _SCIPY: dict[str, tuple[str, Callable[..., tuple[Array, ...]]]] = {
@@ -84,15 +86,32 @@ class _TabulatedContinuous(_Tabulated, Continuous):
         return self._call(lambda law, *arguments: law.logpdf(*arguments), value)
 
 
+def _count_at(law: Any, noise: np.ndarray, *shape: np.ndarray) -> np.ndarray:
+    """The quantile of a count. SciPy's search takes far longer than checking a skew-corrected normal guess."""
+    from scipy.special import ndtr
+
+    mean, variance, skew = law.stats(*shape, moments="mvs")
+    guess = np.clip(np.ceil(mean + np.sqrt(variance) * (noise + skew * (noise**2 - 1) / 6) - 0.5), *law.support(*shape))
+    guess, rank, variance, *shapes = np.broadcast_arrays(
+        guess, np.clip(ndtr(noise), 1e-300, 1 - 1e-16), variance, *shape
+    )
+    found, doubtful = guess.copy(), variance < EXACT_GUESS_VARIANCE
+    count, level, some = guess[doubtful], rank[doubtful], [array[doubtful] for array in shapes]
+    wrong = ~((law.cdf(count - 1, *some) < level) & (level <= law.cdf(count, *some)))
+    count[wrong] = law.ppf(level[wrong], *(array[wrong] for array in some))
+    found[doubtful] = count
+    return found
+
+
 class _TabulatedDiscrete(_Tabulated, Discrete):
     def from_noise(self, noise: Array) -> Array:
-        from scipy.special import ndtr
+        xp, (noise, *arguments) = aligned(noise, *self.arguments)
+        plain = [array if xp is np else array.detach() for array in (noise, *arguments)]
+        return _TabulatedDiscrete(self.family, *plain[1:])._call(_count_at, plain[0])
 
-        def quantile(law: Any, point: Array, *shape: Array) -> Array:
-            return law.ppf(np.clip(ndtr(point), 1e-300, 1 - 1e-16), *shape)
-
-        xp, (value,) = aligned(self._call(quantile, noise))
-        return value if xp is np else value.detach()
+    def probabilities(self, codes: np.ndarray) -> Array:
+        _, arguments = aligned(*self.arguments)
+        return _TabulatedDiscrete(self.family, *(argument[..., None] for argument in arguments)).prob(codes)
 
     def prob(self, value: Array) -> Array:
         return self._call(lambda law, *arguments: law.pmf(*arguments), value)

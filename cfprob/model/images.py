@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,8 +43,13 @@ def image(expression: Expression, domains: Mapping[str, Domain]) -> Domain:
             return Domain(known.low, known.high, known.integer, known.points)
         case Constant(value):
             return Domain.of([value])
-        case Operation(operator) if operator in EVENT_OPERATORS:
-            return BINARY
+        case Operation(operator, operands) if operator in EVENT_OPERATORS:
+            if not any(domains[name].low == domains[name].high for name in names_in(expression)):
+                return BINARY
+            # A constant can settle an event, as 0 does in `a and b`.
+            truths = [image(operand, domains) for operand in operands]
+            reached = _apply(operator, *truths) if len(truths) == 1 else reduce(partial(_apply, operator), truths)
+            return reached if reached.finite else BINARY
     names = names_in(expression)
     if len(names) <= math.log2(MAX_GRID) and grid_size([domains[name] for name in names]) <= MAX_GRID:
         return domain_of_values(evaluate(expression, grid(names, domains)))

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable
 
 from cfprob.errors import DataError, did_you_mean, near_name
 from cfprob.language.parsing import parse_query
@@ -18,7 +19,7 @@ from cfprob.model.dataset import Dataset
 from cfprob.model.domains import BINARY, REALS, TRUTH_WORDS, Domain, as_number
 from cfprob.model.scm import SCM
 
-__all__ = ["Observations", "encode_column", "ignored_columns", "observe", "with_observed_domains"]
+__all__ = ["Observations", "encode_column", "ignored_columns", "observe", "selection_of", "with_observed_domains"]
 
 Model = TypeVar("Model", bound=SCM)
 
@@ -94,7 +95,12 @@ def _distinct(column: pd.Series) -> np.ndarray:
     """The column's values, or just enough of them to show that it is no small set."""
     if pd.api.types.is_numeric_dtype(column) and len(start := column.head(1000).dropna().unique()) > FEW_INTEGERS:
         return np.asarray(start)[: FEW_INTEGERS + 1]
-    return np.asarray(column.dropna().unique())
+    return np.asarray(_hashable(column).dropna().unique())
+
+
+def _hashable(column: pd.Series) -> pd.Series:
+    """A list in a cell becomes its text, and is then judged like any other value."""
+    return column if column.dtype != object else column.map(lambda cell: cell if is_hashable(cell) else str(cell))
 
 
 def _domain_seen(seen: Iterable[np.ndarray]) -> Domain:
@@ -122,7 +128,7 @@ def encode_column(column: pd.Series, domain: Domain, name: str) -> tuple[np.ndar
             codes = np.where(fits, domain.codes[domain.index(codes)], codes)
         if (fits | np.isnan(codes)).all():
             return codes, {}
-    positions, distinct = pd.factorize(column)
+    positions, distinct = pd.factorize(_hashable(column))
     table, complaints = np.full(len(distinct) + 1, np.nan), {}
     for position, value in enumerate(distinct):
         try:
@@ -175,7 +181,7 @@ def _observations(model: SCM, dataset: Dataset) -> Observations:
     for name in dataset.randomized:
         if name not in columns or np.isnan(columns[name]).any():
             raise DataError(f"{name!r} was randomized, so it needs a column with no empty cell")
-    selected = _selection(model, dataset)
+    selected = selection_of(model, dataset)
     random = dataset.missing == "at_random"
     return Observations(columns, weights[kept], size, do, tuple(dataset.randomized), selected, random, ignored)
 
@@ -212,7 +218,8 @@ def _selection_names(dataset: Dataset) -> Iterable[str]:
     return dataset.selected or ()
 
 
-def _selection(model: SCM, dataset: Dataset) -> Expression | None:
+def selection_of(model: SCM, dataset: Dataset) -> Expression | None:
+    """The bound event that put each row in the table, if there is one."""
     if not dataset.selected:
         return None
     if not isinstance(dataset.selected, str):

@@ -53,6 +53,9 @@ class SCM:
         ['rain', 'wet']
     """
 
+    altered = False
+    """Whether `do` or `knockout` made this model."""
+
     def __init__(
         self,
         statements: Iterable[Statement],
@@ -155,7 +158,8 @@ class SCM:
     @cached_property
     def binder(self) -> Binder:
         open_ended = frozenset(name for name, variable in self.variables.items() if variable.open_ended)
-        return Binder({name: variable.domain for name, variable in self.variables.items()}, True, open_ended)
+        written = {n: line.values for n, line in self.outline.domain_lines.items() if isinstance(line, trees.SetLine)}
+        return Binder({name: variable.domain for name, variable in self.variables.items()}, True, open_ended, written)
 
     @cached_property
     def assumptions(self) -> tuple[Assumption, ...]:

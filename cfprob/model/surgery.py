@@ -32,6 +32,7 @@ def do(model: SCM, values: Mapping[str, Any]) -> SCM:
         >>> do(model, {"x": 1}).sample(1).to_dict("records")
         [{'x': 1, 'y': 2}]
     """
+    _require_model(model)
     if not isinstance(values, Mapping):
         raise QueryError("do takes a mapping from variables to values, as in do(model, {'x': 0})")
     forced = {name: _checked(model, name, value) for name, value in values.items()}
@@ -61,6 +62,7 @@ def knockout(model: SCM, variable: str, baseline: Any = 0) -> SCM:
         >>> knockout(model, "x", baseline=0).sample(1).to_dict("records")
         [{'x': 1, 'y': 0}]
     """
+    _require_model(model)
     value = _checked(model, variable, baseline)
     shown = f"{variable}_baseline"
     while shown in model.parents:
@@ -88,10 +90,13 @@ def knockout(model: SCM, variable: str, baseline: Any = 0) -> SCM:
     return model.after_surgery(altered, partial(knockout, variable=variable, baseline=baseline))
 
 
-def _checked(model: SCM, name: str, value: Any) -> Any:
+def _require_model(model: SCM) -> None:
     if not isinstance(model, SCM):
         raise QueryError(f"expected an SCM, not {type(model).__name__}; see SCM.parse and SCM.from_pyro")
-    if name not in model.variables:
+
+
+def _checked(model: SCM, name: str, value: Any) -> Any:
+    if not isinstance(name, str) or name not in model.variables:
         raise QueryError(unknown_variable(name, model.variables))
     domain = model.binder.accepted(name)
     with reporting(None, QueryError):
@@ -113,7 +118,9 @@ def _rebuilt(model: SCM, statements: list[Statement], mechanisms: dict[str, Mech
     notes = [f"'{statement_text(line)}' was about the model before it was altered, and is not used" for line in dropped]
     mentioned = {name for line in kept for name in subjects(line)}.union(mechanisms)
     kept += [trees.VariableLine(name) for name in model.parents if name not in mentioned]
-    return model.changed(statements=kept, mechanisms=mechanisms, notes=(*model.notes, *notes))
+    rebuilt = model.changed(statements=kept, mechanisms=mechanisms, notes=(*model.notes, *notes))
+    rebuilt.altered = model.altered or bool(altered)
+    return rebuilt
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ __all__ = ["Variable", "check_law", "resolve_variables"]
 
 # `age in [0, 120]` may stand beside `age ~ Normal(40, 10)`: a law may spill past about one case in a thousand.
 SPILL_IN_NOISE = 3.0
+# The arguments of a continuous law that no shift and stretch can mimic.
+SHAPES = {"LogNormal": (1,), "Gamma": (0,), "Beta": (0, 1), "StudentT": (0,)}
 
 Origin = Literal["declared", "law", "mechanism", "data", "default", "unrestricted"]
 
@@ -108,14 +110,15 @@ def _bound(line: trees.EquationLine | trees.LawLine, outline: Outline, domains: 
             raise Fault(f"{name!r} has labels, so its law is Categorical([..]), in the order of {declared}")
         check_law(law, name, domains)
         return law
-    if declared is None and (labels := _labels_given(line.expression, domains)):
+    labels = [] if declared else _labels_given(line.expression, domains)
+    if any(isinstance(label, str) and as_number(label) is None for label in labels):
         declared = domains[name] = Domain.of(labels)
     return StatedEquation(binder.value(line.expression, declared or REALS, name))
 
 
-def _labels_given(expression: trees.Expression, domains: Mapping[str, Domain]) -> list[str]:
+def _labels_given(expression: trees.Expression, domains: Mapping[str, Domain]) -> list[float | str]:
     match expression:
-        case trees.Constant(str() as label) if as_number(label) is None:
+        case trees.Constant(label):
             return [label]
         case trees.Name(name) if name in domains:
             return list(domains[name].labels or ())
@@ -213,6 +216,10 @@ def _coupling(name: str, mechanism: Mechanism | None, domain: Domain, stated: st
         return "rank" if isinstance(mechanism, Law) and not domain.discrete else None
     if stated == "gumbel" and not domain.finite:
         raise Fault(f"gumbel noise chooses among a finite set of values, and {name!r} lies in {domain}")
+    if isinstance(mechanism, StatedLaw) and stated == "scaled":
+        shapes = [mechanism.arguments[position] for position in SHAPES.get(mechanism.family, ())]
+        if trees.names_in(*shapes):
+            raise Fault(f"the parents change the shape of the law of {name!r}, so its noise is not scaled")
     if isinstance(mechanism, StatedLaw) and stated == "additive" and mechanism.parents:
         shifted = {"Normal": 0, "Laplace": 0, "StudentT": 1}.get(mechanism.family)
         others = [argument for position, argument in enumerate(mechanism.arguments) if position != shifted]

@@ -11,15 +11,14 @@ from cfprob.findings import Step
 from cfprob.inference.estimates import CENTRAL_80, SAMPLES_KEPT, Estimate
 from cfprob.inference.options import Options
 from cfprob.inference.questions import WorldTerm
+from cfprob.inference.replaying import possible_outcomes
 from cfprob.inference.sampling.draws import Draws, resampled
 from cfprob.inference.sampling.particles import Case, Particles, case_of
-from cfprob.inference.sampling.possibility import narrowed_domains
 from cfprob.inference.sampling.posterior import default_draws, sample_noise
 from cfprob.inference.sampling.replay import Replay
 from cfprob.language.evaluation import evaluate
 from cfprob.language.printing import expression_text
 from cfprob.language.trees import names_in
-from cfprob.model.images import image
 from cfprob.model.noise import noise_site, require_defined
 from cfprob.progress import track
 
@@ -86,7 +85,7 @@ def _estimate_case(term: WorldTerm, options: Options, cases: int) -> Estimate:
     outcome = np.broadcast_to(np.asarray(evaluate(term.outcome, inputs), dtype=float), draws.weights.shape)
     text = expression_text(term.outcome).replace("`", "")
     require_defined(text, outcome, inputs)
-    possible = image(term.outcome, narrowed_domains(case) or term.domains)
+    possible = possible_outcomes(term, case.seen)
     mean, error = draws.mean(outcome), draws.error(outcome)
     if possible.finite:
         # A value that was never drawn may still have about one effective draw's worth of probability.
