@@ -16,6 +16,7 @@ from cfprob.inference.questions import Question, WorldTerm, pinned
 from cfprob.inference.worlds import Worlds
 from cfprob.language.trees import Expression, names_in
 from cfprob.model.graphs import reachable
+from cfprob.model.mechanisms import Equation
 
 __all__ = ["bound_single_case"]
 
@@ -39,7 +40,8 @@ def bound_single_case(question: Question, outcome: str, options: Options) -> Fin
     reach = value if other in higher else domain.low, value if other in lower else domain.high
     bounds = range_on(term.outcome, {anchor: (value, value), other: reach})
     atom = any((table.columns[outcome] == value).sum() > 1 for table in question.tables if outcome in table.columns)
-    free = not (atom or domain.discrete or variable.coupling) and _causes_differ(term, anchor, other)
+    tied = variable.coupling or isinstance(variable.mechanism, Equation)
+    free = not (atom or domain.discrete or tied) and _causes_differ(term, anchor, other)
     free &= sum(outcome in names_in(a.claim) for a in question.model.assumptions) == len(
         list(orders(question.model, outcome))
     )

@@ -195,3 +195,10 @@ def test_a_score_with_many_levels_is_bounded_as_a_number():
     question = prepare(SCM.parse("x -> y\nx <-> y\ny in 0..100"), "E(y[x=1])", rows, None)
     found = bound_many_levels(question, Options())
     assert found.sharp and found.bounds == pytest.approx(manski(rows, 1, 0, 100))
+
+
+def test_an_equation_ties_a_case_to_its_other_worlds():
+    # The evidence gives u * u = 4, so the value is 8.
+    found = answer("x in [-9, 9]\nu in [-9, 9]\ny = x * u * u", "E(y[x=2] | x=1, y=4)")
+    assert found.bounds[0] <= 8 <= found.bounds[1]
+    assert found.status == "identified" or not found.sharp
