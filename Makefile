@@ -36,7 +36,7 @@ docs: .venv/.installed-dev
 	$(BIN)/mkdocs build --strict --quiet
 
 notebooks: .venv/.installed-dev
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(ONE_THREAD) $(BIN)/jupyter-execute --inplace --timeout=900 notebooks/*.ipynb
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(ONE_THREAD) $(BIN)/python notebooks/execute.py
 
 packaging:
 	bash .ci/packaging $(PYTHON)
