@@ -1,0 +1,2 @@
+drug -> died
+drug <-> died             # People who choose the drug may be sicker, or healthier, than those who do not.

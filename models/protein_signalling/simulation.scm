@@ -1,0 +1,12 @@
+# Invented equations on the same graph, for when the real table is not at hand.
+pip3 ~ Normal(3.5, 0.6)
+plc ~ Normal(2 + 0.4 * pip3, 0.4)
+pip2 ~ Normal(1 + 0.5 * pip3 + 0.4 * plc, 0.6)
+pkc ~ Normal(0.5 * pip2 + 0.3 * plc, 0.4)
+pka ~ Normal(7.5 - 0.4 * pkc, 0.5)
+raf ~ Normal(4 + 0.6 * pkc - 0.3 * pka, 0.4)
+p38 ~ Normal(2 + 0.8 * pkc - 0.1 * pka, 0.3)
+jnk ~ Normal(2.5 + 0.5 * pkc - 0.1 * pka, 0.5)
+mek ~ Normal(0.8 * raf + 0.3 * pkc - 0.1 * pka, 0.3)
+erk ~ Normal(0.6 * mek + 0.2 * pka, 0.4)
+akt ~ Normal(0.7 * erk + 0.1 * pka + 0.2 * pip3, 0.3)

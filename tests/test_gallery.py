@@ -1,0 +1,157 @@
+"""Each gallery script runs as a user would run it, and its figures are checked without cfprob."""
+
+import runpy
+import sys
+from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import norm
+
+GALLERY = Path(__file__).parents[1] / "models"
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    def variables_of(entry, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["run.py", *map(str, arguments)])
+        return SimpleNamespace(**runpy.run_path(str(GALLERY / entry / "run.py"), run_name="__main__"))
+
+    return variables_of
+
+
+def test_the_index_lists_every_entry():
+    index = (GALLERY / "README.md").read_text(encoding="utf-8")
+    entries = {script.parent.name for script in GALLERY.glob("*/*.py")}
+    assert entries
+    assert [entry for entry in entries if f"]({entry})" not in index] == []
+
+
+def test_the_lipid_trial_gives_the_textbook_bounds_and_the_wald_ratio(run):
+    found = run("noncompliance")
+    offering = 0.073 + 0.473 - 0.081
+    assert found.offering.point == pytest.approx(offering)
+    assert (found.taking.status, found.taking.bounds) == ("bounded", pytest.approx((0.392, 0.780)))
+    assert found.among_compliers.point == pytest.approx(offering / (0.139 + 0.473))
+
+
+def test_necessity_meets_tian_and_pearls_lower_bound(run):
+    found = run("legal_causation")
+    deaths, deaths_without_drug, deaths_with_chosen_drug = 30 / 2000, 14 / 1000, 2 / 2000
+    assert found.from_trial.status == "not_identified"
+    assert found.from_both.point == pytest.approx((deaths - deaths_without_drug) / deaths_with_chosen_drug)
+    assert found.from_samples.point is None
+    assert found.from_samples.confidence_interval[0] < 0.5
+
+
+def check_lalonde(found):
+    assert found.randomised.point == pytest.approx(1794.34, abs=0.01)
+    means = found.observational.groupby("treat")["re78"].mean()
+    assert found.gap.point == pytest.approx(means[1] - means[0], abs=0.1)
+    low, high = found.adjusted.confidence_interval
+    assert found.gap.point < low < 1794.34 < high
+    assert found.doubted.point is None
+
+
+def test_adjusting_the_survey_covers_lalondes_experiment(run):
+    check_lalonde(run("job_training"))
+
+
+def test_job_training_reads_the_tables_from_paths(run, shared_data):
+    tables = shared_data / "tables"
+    paths = ["--experiment", tables / "lalonde_nsw.csv", "--survey", tables / "lalonde_cps_controls.csv"]
+    check_lalonde(run("job_training", *paths))
+
+
+def test_the_unfairness_of_the_blind_predictor_is_recovered(run, capsys):
+    found = run("admissions")
+    simulated_gaps = [5, 0.2]
+    low, high = found.unfairness.confidence_interval
+    assert low < found.weights[:2] @ simulated_gaps < high < low + 0.15
+    # Under the simulation's equations, knowledge given the two marks is a normal update.
+    applicants = found.applicants
+    residuals = applicants[["LSAT", "UGPA"]] - [37, 3.3] + np.outer(applicants["minority"], simulated_gaps)
+    slopes, variances = np.array([3, 0.25]), np.array([4, 0.3]) ** 2
+    knowledge = residuals @ (slopes / variances) / (1 + slopes**2 @ (1 / variances))
+    assert list(found.answers["knowledge"]) == pytest.approx(list(knowledge), abs=0.1)
+    assert "SIMULATED" in capsys.readouterr().out
+
+
+def test_on_real_students_the_unfairness_is_the_gap_in_mean_scores(run, shared_data):
+    found = run("admissions", shared_data / "tables" / "law_school.csv")
+    marks = found.students.groupby("minority")[["LSAT", "UGPA"]].mean()
+    assert found.unfairness.point == pytest.approx((marks.loc[0] - marks.loc[1]) @ found.weights[:2], abs=0.005)
+
+
+def test_simulated_reagents_are_predicted_from_untreated_cells(run, capsys):
+    found = run("protein_signalling")
+    predicted = found.results.set_index(["reagent", "molecule"])["predicted"]
+    pkc = 4
+    pka = 7.5 - 0.4 * pkc
+    assert predicted["pma", "raf"] == pytest.approx(4 + 0.6 * pkc - 0.3 * pka, abs=0.1)
+    assert found.errors["predicted"] < found.errors["untreated"] / 4
+    assert "SIMULATED" in capsys.readouterr().out
+
+
+def test_the_real_cells_are_read_by_reagent(run, shared_data):
+    path = shared_data / "tables" / "sachs_with_conditions.tsv"
+    found, cells = run("protein_signalling", path), pd.read_csv(path, sep="\t")
+    assert len(found.untreated) == (cells.iloc[:, 12:].sum(axis=1) == 0).sum()
+    assert found.results["measured"].iloc[0] == pytest.approx(cells.query("psitect == 1")["pkc"].mean())
+    assert found.results["predicted"].notna().all()
+
+
+def test_the_outage_is_traced_to_the_fault_that_was_put_in(run, capsys):
+    found = run("outage")
+    # Each millisecond in the database costs the page two through orders and one through the catalogue.
+    saved = 3 * (60 - found.usual["database"].median())
+    assert found.culprit == "database"
+    assert found.mended.point == pytest.approx(found.incident["page"] - saved, abs=4)
+    assert "SIMULATED" in capsys.readouterr().out
+
+
+def test_a_log_of_ones_own_can_have_another_culprit(run, tmp_path):
+    rng = np.random.default_rng(0)
+    own = pd.DataFrame(
+        rng.normal(20, 2, (300, 6)), columns=["database", "cache", "orders", "catalogue", "gateway", "page"]
+    )
+    own.loc[299, "orders"] += 100
+    own["orders"] += own["database"]
+    own["catalogue"] += own["database"] + own["cache"]
+    own["gateway"] += own["orders"] + own["catalogue"]
+    own["page"] += own["gateway"]
+    own.to_csv(tmp_path / "log.csv", index=False)
+    assert run("outage", "log.csv").culprit == "orders"
+
+
+def coupled(first, second, overlap):
+    """The joint law of two coins, which agree as far as they can (`overlap` 1) or as little (0)."""
+    both = min(first, second) if overlap else max(0, first + second - 1)
+    return {(1, 1): both, (1, 0): first - both, (0, 1): second - both, (0, 0): 1 - first - second + both}
+
+
+def chance_of_rescue(overlaps):
+    """The agent's counterfactual by enumeration, with a coupling for each of the two steps at each difficulty."""
+    rescued = seen = 0
+    for hard, share in enumerate([0.7, 0.3]):
+        searches = coupled(0.7 - 0.4 * hard, 0.9 - 0.4 * hard, overlaps[hard])
+        answers = coupled(0.2, 0.9 - 0.2 * hard, overlaps[2 + hard])
+        for ((shallow, deep), p), (correct, q) in product(searches.items(), answers.items()):
+            weight = share * p * q * norm.pdf(3.5, 4 + 4 * correct[shallow], 1.5)
+            rescued, seen = rescued + weight * correct[deep], seen + weight
+    return rescued / seen
+
+
+def test_the_agents_counterfactual_matches_enumeration(run):
+    found = run("agent_pipeline")
+    assert found.any_run.point == pytest.approx(0.7 * (0.9 * 0.9 + 0.1 * 0.2) + 0.3 * (0.5 * 0.7 + 0.5 * 0.2))
+    assert found.this_run_if_monotone.point == pytest.approx(chance_of_rescue([1, 1, 1, 1]), abs=0.015)
+    possible = [chance_of_rescue(overlaps) for overlaps in product([0, 1], repeat=4)]
+    low, high = found.this_run.bounds
+    monte_carlo_slack = 0.005
+    assert found.this_run.status == "bounded"
+    assert low - monte_carlo_slack <= min(possible) < max(possible) <= high + monte_carlo_slack
