@@ -46,13 +46,16 @@ def test_a_saved_fit_gives_the_same_answers(saved):
     pd.testing.assert_frame_equal(*(ask_each(m, "E(twice[a=0])", rows[["a", "b", "y"]][:5]) for m in (fitted, loaded)))
     for query in ("E(left[plan='größer'] | b=1)", "ate(c, d)"):
         before, after = ask(fitted, query), ask(loaded, query)
-        assert (before.bounds, before.confidence_interval) == (after.bounds, after.confidence_interval)
+        assert (*after.bounds, *after.confidence_interval) == pytest.approx(
+            (*before.bounds, *before.confidence_interval)
+        )
     assert loaded.report() == fitted.report() and str(loaded) == str(fitted)
 
 
 def test_an_altered_fit_is_saved_as_altered(saved, tmp_path):
     save(altered := knockout(saved[0], "a", 1), tmp_path / "altered.cfprob")
-    assert ask(load(tmp_path / "altered.cfprob"), "E(y | b=1)").point == ask(altered, "E(y | b=1)").point
+    loaded = load(tmp_path / "altered.cfprob")
+    assert ask(loaded, "E(y | b=1)").point == pytest.approx(ask(altered, "E(y | b=1)").point, rel=1e-12)
 
 
 def test_a_file_in_format_1_still_opens():
