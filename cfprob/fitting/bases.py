@@ -133,7 +133,7 @@ class Bases:
 
     def slack(self, kept: Sequence[Block]) -> list[Block]:
         """A finer curve for each number that bends only through powers or slow curves."""
-        bent, fine = set(), set()
+        bent, fine = set[int](), set[int]()
         for term in (block.term for block in kept if block.learned):
             if isinstance(term, Products):
                 bent.update(row[0] for row in term.factors.tolist() if len(set(row)) == 1)
@@ -190,7 +190,7 @@ class Bases:
     @cached_property
     def _monomials(self) -> list[Block]:
         ranked = self._ranked
-        chosen = [*combinations_with_replacement(sorted(ranked[:IN_PAIRS]), 2)]
+        chosen: list[tuple[int, ...]] = [*combinations_with_replacement(sorted(ranked[:IN_PAIRS]), 2)]
         blocks = []
         if len(ranked) > IN_PAIRS:
             pairs = filter(self._distinct, combinations_with_replacement(sorted(ranked), 2))

@@ -153,7 +153,8 @@ class _Search:
 
         def beats(fit: Regression, incumbent: Regression) -> bool:
             unit = -0.5 * precisions / incumbent.variance
-            return clearly_better(*(unit * (target - f.held_out) ** 2 for f in (fit, incumbent)), self.weights)
+            new, old = (unit * (target - each.held_out) ** 2 for each in (fit, incumbent))
+            return clearly_better(new, old, self.weights)
 
         form, best = "linear", fitted([])
         if not self.curved:

@@ -132,12 +132,12 @@ def refitted(
     # Some of the rows are enough for the size of the error, unless they could miss a rare label.
     stride = 1 if any(domain.finite for domain in sample.parent_domains) else 1 + len(sample) // SANDWICH_ROWS
     meat, used = np.diag(prior[owner] * fit.variance**2), np.arange(0, len(sample), stride)
-    for rows in (used[part] for part in chunks(len(used))):
-        columns, precision = columns_at(rows), 1.0 if precisions is None else precisions[rows]
-        leverage = np.einsum("ij,ij->j", bread @ columns, columns) * precision * np.minimum(weights[rows], 1)
+    for some in (used[part] for part in chunks(len(used))):
+        columns, precision = columns_at(some), 1.0 if precisions is None else precisions[some]
+        leverage = np.einsum("ij,ij->j", bread @ columns, columns) * precision * np.minimum(weights[some], 1)
         # A row that the fit must pass through shows no error of its own, so it is given the usual one.
-        squares = residuals[rows] ** 2 * (1 + leverage) + leverage**2 * fit.variance / precision
-        meat += (columns * (stride * weights[rows] * precision**2 * squares)) @ columns.T
+        squares = residuals[some] ** 2 * (1 + leverage) + leverage**2 * fit.variance / precision
+        meat += (columns * (stride * weights[some] * precision**2 * squares)) @ columns.T
     return single(coordinates, terms, mean, bread @ meat @ bread), residuals
 
 
