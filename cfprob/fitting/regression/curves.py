@@ -20,7 +20,7 @@ CHOOSING_ROWS, COLUMN_BUDGET, ROWS_FOR_CURVES = 10_000, 160, 40
 # Shrinkage that is best for prediction biases an average of predictions, so only this share of it is kept.
 SHRINKAGE_KEPT = 0.25
 # The variance allowed to a term that was not chosen, in units of the variance of its estimate.
-SLIGHT = 2.0
+SLIGHT = 15.0
 NEWTON_STEPS, SETTLED, LONGEST_LOGIT_STEP = 50, 1e-5, 3.0
 # In standard deviations: the step for a slope, and the distance past which a point is off the rows' own plane.
 SLOPE_STEP, OFF_THE_PLANE = 0.05, 300.0
@@ -76,7 +76,10 @@ class Curve:
                 form, best = name, found
         # A bend too slight to detect can still move an estimate by its standard error, so each keeps a little room.
         information = part.weights.sum() * (target.var() if self.binary else 1 / best[2])
-        kept, offered = {id(block.term) for block in best[1]}, candidates[:2][-1][1] if candidates and self.cautious else []
+        kept, offered = (
+            {id(block.term) for block in best[1]},
+            candidates[:2][-1][1] if candidates and self.cautious else [],
+        )
         slight = [Block(b.term, information / SLIGHT / SHRINKAGE_KEPT) for b in offered if id(b.term) not in kept]
         return form, [*best[1], *slight], best[2]
 

@@ -22,7 +22,7 @@ from cfprob.identifiability.formulas.derivation import derive
 from cfprob.identifiability.formulas.obstacles import Blocked
 from cfprob.identifiability.formulas.printing import formula_text
 from cfprob.identifiability.formulas.regimes import Regime, regimes_of
-from cfprob.identifiability.formulas.trees import Formula, assigned, leaves
+from cfprob.identifiability.formulas.trees import Formula, Index, assigned, leaves
 from cfprob.inference.estimates import CENTRAL_80
 from cfprob.inference.linearity import merged_terms
 from cfprob.inference.options import Options
@@ -80,12 +80,14 @@ def estimate_by_regression(question: Question, options: Options) -> Finding | No
     if all(is_category(model.variables[name].domain) for table in question.tables for name in table.columns):
         return None
     tables = [complete_rows(table, model.binder.domains, options.seed) for table in question.tables]
-    found = _estimate(question, regimes_of(tables), options)
-    reweighted = found and found.steps and any(new is not old for new, old in zip(tables, question.tables, strict=True))
-    return replace(found, assumptions=(*found.assumptions, REWEIGHTING)) if found and reweighted else found
+    reweighted = any(new is not old for new, old in zip(tables, question.tables, strict=True))
+    found = _estimate(question, regimes_of(tables), options, reweighted)
+    return (
+        replace(found, assumptions=(*found.assumptions, REWEIGHTING)) if found and found.steps and reweighted else found
+    )
 
 
-def _estimate(question: Question, regimes: tuple[Regime, ...], options: Options) -> Finding | None:
+def _estimate(question: Question, regimes: tuple[Regime, ...], options: Options, reweighted: bool) -> Finding | None:
     model = question.model
     recorded = {name for regime in regimes for name in (*regime.measured, *regime.forced)}
     numbers = {name for name in recorded if not is_category(model.variables[name].domain)}
@@ -97,7 +99,9 @@ def _estimate(question: Question, regimes: tuple[Regime, ...], options: Options)
         except Blocked:
             return _across_worlds(question, regimes, numbers, options)
         # Among categories alone, a stratum with no case is a gap in what is known, which no smoothing may fill.
-        if numbers.isdisjoint(name for leaf in leaves(formula) for name, _ in assigned(leaf)):
+        read = [pair for leaf in leaves(formula) for pair in assigned(leaf)]
+        plain_means = reweighted and not any(isinstance(value, Index) for _, value in read)
+        if numbers.isdisjoint(name for name, _ in read) and not plain_means:
             return None
         return _identified(question, regimes, formula, options)
     except (Unsupported, TooLarge) as reason:

@@ -60,6 +60,8 @@ def test_cells_that_are_empty_at_random_are_allowed_for():
     gappy = rows.assign(y=rows.y.where(np.random.default_rng(1).random(4000) < expit(1 + rows.z)))
     assert_covers(ask(BACKDOOR, "ate(x, y)", Dataset(gappy, missing="at_random")), 2, 0.4)
     assert ask(BACKDOOR, "ate(x, y)", gappy).point is None
+    mean = ask(SCM.parse("z -> y"), "E(y)", Dataset(gappy[["z", "y"]], missing="at_random"))
+    assert_covers(mean, rows.y.mean(), 0.3)
 
 
 def test_a_continuous_treatment_and_its_extrapolation():
@@ -122,7 +124,7 @@ def test_one_case_of_a_continuous_outcome_points_to_fit():
 
 def test_lalonde_agrees_with_its_experiment(shared_data):
     trial = pd.read_csv(shared_data / "tables" / "lalonde_nsw.csv")
-    model = SCM.parse(f"{LALONDE} -> treat\n{LALONDE}, treat -> re78\nhidden past\npast -> {LALONDE}")
+    model = SCM.parse(f"{LALONDE} -> treat\n{LALONDE}, treat -> re78")
     assert_covers(ask(model, "ate(treat, re78)", trial), 1794, 3200)
     survey = pd.concat([trial[trial.treat == 1], pd.read_csv(shared_data / "tables" / "lalonde_cps_controls.csv")])
     assert_covers(ask(model, "ett(treat, re78)", survey), 1794, 3200)
