@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfprob import SCM, CfprobError, DataError, Dataset, ask, ask_each, do, knockout
+from cfprob import SCM, CfprobError, DataError, Dataset, QueryError, ask, ask_each, do, knockout
 
 COPY = SCM.parse("x ~ Bernoulli(0.5)\ny = x")
 LINE = SCM.parse("x ~ Normal(0, 1)\ny ~ Normal(x, 1)")
@@ -80,3 +80,16 @@ def test_conditions_print_as_they_were_asked():
 def test_bad_arguments_get_a_typed_error(call):
     with pytest.raises(CfprobError):
         call()
+
+
+def test_a_difference_of_large_values_equals_what_it_should():
+    model = SCM.parse("x ~ Exponential(1)\nz ~ Bernoulli(0.5)\ny = 1000 * x + 0.1 * z")
+    assert ask(model, "P(y[z=1] - y[z=0] = 0.1)").point == 1
+    assert ask(model, "P(y[z=1] - y[z=0] = 0.100001)").point == 0
+
+
+@pytest.mark.parametrize(("law", "seen"), [("Poisson(1 + x)", 30), ("Binomial(100, 0.1 + 0.1 * x)", 45)])
+def test_a_rank_lost_to_rounding_is_neither_answered_nor_called_impossible(law, seen):
+    model = SCM.parse(f"x ~ Bernoulli(0.5)\ny ~ {law}\nassume y has rank noise")
+    with pytest.raises(QueryError, match="lost to rounding"):
+        ask(model, f"E(y[x=1] | x=0, y={seen})")

@@ -14,11 +14,13 @@ from cfprob.inference.estimates import Engine, Estimate
 from cfprob.inference.knowledge import missing_knowledge, without_bystanders
 from cfprob.inference.linearity import merged_terms
 from cfprob.inference.options import Options
+from cfprob.inference.pinning import TOO_RARE
 from cfprob.inference.questions import Question, WorldTerm, pinned
+from cfprob.inference.replaying import upstream
 from cfprob.inference.settling import require_inside, settled
 from cfprob.inference.spills import check_spills, leaves_range
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import Constant, Expression, Name, substitute
+from cfprob.language.trees import Constant, Expression, Name, names_in, substitute
 from cfprob.model.relabelling import readable
 
 __all__ = ["explain_impossible", "find_by_engines", "find_each_by_engines", "missing_knowledge", "solve_term"]
@@ -43,18 +45,24 @@ def solve_term(term: WorldTerm, options: Options) -> Estimate:
     raise (TooLarge if "too wide" in reasons else QueryError)(reasons)
 
 
-def explain_impossible(term: WorldTerm, options: Options) -> ImpossibleEvidence:
+def explain_impossible(term: WorldTerm, options: Options) -> CfprobError:
     """The error for the first case, naming a smallest part of its evidence that cannot happen."""
 
-    def impossible(events: Sequence[Expression]) -> bool:
+    nodes = {node.key: node for node in upstream(term, names_in(*term.events()))}
+
+    def impossible(events: Sequence[Expression]) -> bool | None:
+        """`None` where the engines cannot tell."""
         evidence = {pin[0].name: np.array([pin[1]]) for pin in map(pinned, events) if pin}
-        part = WorldTerm(term.nodes, Constant(1), evidence, tuple(event for event in events if not pinned(event)))
+        part = WorldTerm(nodes, Constant(1), evidence, tuple(event for event in events if not pinned(event)))
         try:
             return bool(np.isnan(solve_term(part, replace(options, engine=None, inference=None)).mean[0]))
         except CfprobError as error:
-            return isinstance(error, ImpossibleEvidence)
+            return isinstance(error, ImpossibleEvidence) or None
 
-    conflict = smallest_conflict(term.events(), impossible)
+    # Worlds that the evidence does not touch cannot rule it out, except by rounding the ranks that they share.
+    if len(nodes) < len(term.nodes) and not missing_knowledge(term) and impossible(term.events()) is False:
+        return QueryError(TOO_RARE)
+    conflict = smallest_conflict(term.events(), lambda events: bool(impossible(events)))
     # Keys are already written as a query would write them, so they must not be quoted again.
     tokens = {key: f"_{position}_" for position, key in enumerate(term.nodes)}
     domains = {tokens[key]: domain for key, domain in term.domains.items()}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from cfprob.errors import QueryError
 from cfprob.inference.questions import WorldTerm
 from cfprob.inference.replaying import agrees, law_at, node_value, parents_of
 from cfprob.inference.solving import solutions
@@ -16,7 +17,11 @@ from cfprob.model.distributions import Continuous, Discrete
 from cfprob.model.mechanisms import Equation, StatedEquation
 from cfprob.model.noise import noise_shape, require_defined
 
-__all__ = ["Pinned", "pin"]
+__all__ = ["TOO_RARE", "Pinned", "pin"]
+
+# A stretch of rank that is narrower than this, beside the rank itself, is lost to rounding.
+NARROWEST_RANK = 1e-13
+TOO_RARE = "the evidence is possible, but so far into the tail of a law that its rank is lost to rounding"
 
 
 @dataclass
@@ -101,6 +106,8 @@ def _absorb(term: WorldTerm, node: Node, state: Pinned) -> bool:
     if isinstance(law, Discrete) and shared:
         low, high = state.ranks.get(name, (0.0, 1.0))
         top = law.cdf(seen)
+        if np.any(state.possible & (law.prob(seen) < NARROWEST_RANK * top)):
+            raise QueryError(f"{TOO_RARE}; check the value of {node.key}")
         narrowed = np.maximum(low, top - law.prob(seen)), np.minimum(high, top)
         if name in state.ranks:
             state.possible = state.possible & (np.round(narrowed[1] - narrowed[0], RANK_DECIMALS) > 0)

@@ -56,11 +56,20 @@ def _evaluate(expression: Expression, values: Mapping[str, Array]) -> Array:
             return values[expression.name]
         case Constant():
             return expression.value
+        case Operation("=", (Operation("+", addends), right)) | Operation("=", (right, Operation("+", addends))):
+            return _sum_equals([_evaluate(addend, values) for addend in addends], _evaluate(right, values))
         case Operation(name, operands):
             return apply(name, [_evaluate(operand, values) for operand in operands], _is_list(expression))
         case Lookup():
             return _look_up(expression, values)
     raise TypeError(f"{expression!r} has no value in a single case")
+
+
+def _sum_equals(addends: list[Array], target: Array) -> Array:
+    """A difference such as `y[x=1] - y[x=0]` carries the rounding of its parts, which may be far larger than it."""
+    xp, (target, *addends) = aligned(target, *addends)
+    gap, size = abs(apply("+", addends) - target), apply("+", [abs(addend) for addend in addends])
+    return xp.where(xp.isnan(gap), math.nan, _as_number(xp, gap < ABSOLUTE_ROUNDING + RELATIVE_ROUNDING * size, gap))
 
 
 def _is_list(expression: Expression) -> bool:

@@ -69,7 +69,10 @@ class _TabulatedContinuous(_Tabulated, Continuous):
 
         def quantile(law: Any, point: Array, *shape: Array) -> Array:
             # Each tail is measured from its own end, where floats are dense.
-            return np.where(point > 0, law.isf(ndtr(-point), *shape), law.ppf(ndtr(point), *shape))
+            # The other tail is given NaN, which SciPy skips.
+            tail, upper = ndtr(-np.abs(point)), point > 0
+            above, below = np.where(upper, tail, np.nan), np.where(upper, np.nan, tail)
+            return np.where(upper, law.isf(above, *shape), law.ppf(below, *shape))
 
         return self._call(quantile, noise)
 

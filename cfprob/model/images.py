@@ -43,11 +43,11 @@ def image(expression: Expression, domains: Mapping[str, Domain]) -> Domain:
             return Domain(known.low, known.high, known.integer, known.points)
         case Constant(value):
             return Domain.of([value])
-        case Operation(operator, operands) if operator in EVENT_OPERATORS:
+        case Operation(operator) if operator in EVENT_OPERATORS:
             if not any(domains[name].low == domains[name].high for name in names_in(expression)):
                 return BINARY
             # A constant can settle an event, as 0 does in `a and b`.
-            truths = [image(operand, domains) for operand in operands]
+            truths = [image(operand, domains) for operand in expression.operands]
             reached = _apply(operator, *truths) if len(truths) == 1 else reduce(partial(_apply, operator), truths)
             return reached if reached.finite else BINARY
     names = names_in(expression)
