@@ -1,5 +1,6 @@
 """Each gallery script runs as a user would run it, and its figures are checked without cfprob."""
 
+import json
 import runpy
 import sys
 from itertools import product
@@ -115,10 +116,8 @@ def test_the_outage_is_traced_to_the_fault_that_was_put_in(run, capsys):
 
 
 def test_a_log_of_ones_own_can_have_another_culprit(run, tmp_path):
-    rng = np.random.default_rng(0)
-    own = pd.DataFrame(
-        rng.normal(20, 2, (300, 6)), columns=["database", "cache", "orders", "catalogue", "gateway", "page"]
-    )
+    services = ["database", "cache", "orders", "catalogue", "gateway", "page"]
+    own = pd.DataFrame(np.random.default_rng(0).normal(20, 2, (300, 6)), columns=services)
     own.loc[299, "orders"] += 100
     own["orders"] += own["database"]
     own["catalogue"] += own["database"] + own["cache"]
@@ -155,3 +154,15 @@ def test_the_agents_counterfactual_matches_enumeration(run):
     monte_carlo_slack = 0.005
     assert found.this_run.status == "bounded"
     assert low - monte_carlo_slack <= min(possible) < max(possible) <= high + monte_carlo_slack
+
+
+@pytest.mark.parametrize("path", sorted(GALLERY.with_name("notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_is_saved_with_clean_outputs(path):
+    text = path.read_text(encoding="utf-8")
+    cells = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"]
+    outputs = [output for cell in cells for output in cell["outputs"]]
+    assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not [output for output in outputs if output["output_type"] == "error" or output.get("name") == "stderr"]
+    assert not [cell for cell in cells if "execution" in cell["metadata"]]
+    assert "site-packages" not in text
