@@ -143,7 +143,8 @@ class _Pattern:
                 f"summing out {', '.join(summed[:8])} takes {states:,} states for each row, and the limit is "
                 f"{MAX_STATES:,}; give some of them a column, or fewer values"
             )
-        equations, solved, reads = [], [], dict(self.reads)
+        solved: list[tuple[str, Expression, tuple[Expression, ...]]] = []
+        equations, reads = [], dict(self.reads)
         for name in (name for name in names if name in self.seen and name not in laws):
             if self._inputs(name).isdisjoint({*free, *(noise for noise, *_ in solved)} | self._direct(name)):
                 equations.append(name)

@@ -104,7 +104,7 @@ class _TorchPrior:
         results = []
         for value, row in zip(table[0], slopes, strict=True):
             used = np.flatnonzero(row)
-            results.append(tape.record(value, [coordinates[at] for at in used], row[used].__getitem__))
+            results.append(tape.record(value, [coordinates[at] for at in used.tolist()], row[used].__getitem__))
         return results[:-1], results[-1]
 
 

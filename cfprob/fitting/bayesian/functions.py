@@ -59,7 +59,8 @@ def read_function(
     if isinstance(function, RecoveredSCM):
         model = function
     elif args is not None or kwargs is not None or data is None:
-        model = _recovered(function, {**dict(enumerate(args or ())), **(kwargs or {})}, calling)
+        inputs: Inputs = dict([*enumerate(args or ()), *(kwargs or {}).items()])
+        model = _recovered(function, inputs, calling)
     else:
         model = _from_columns(function, data, calling)
     program = model.program

@@ -58,11 +58,11 @@ class ScalarPrior:
             parts = [density, 0 * np.log(plain(scale)), *([z] if self.folded else [])]
             return [tape.total([loc, tape.times(scale, standard)])], tape.total(parts)
         if law.family in ("Gamma", "Exponential"):
-            shape, rate = arguments if law.family == "Gamma" else (ONE, *arguments)
-            a, grown, r = plain(shape), np.exp(z.value), plain(rate)
+            concentration, rate = arguments if law.family == "Gamma" else (ONE, *arguments)
+            a, grown, r = plain(concentration), np.exp(z.value), plain(rate)
             value = tape.record(grown / r, (z, rate), (grown / r, -grown / r**2).__getitem__)
             density = a * z.value - grown - gammaln(a) + 0 * np.log(min(a, r))
-            return [value], tape.record(density, (z, shape), (a - grown, z.value - digamma(a)).__getitem__)
+            return [value], tape.record(density, (z, concentration), (a - grown, z.value - digamma(a)).__getitem__)
         shapes, ends = (arguments, (ZERO, ONE)) if law.family == "Beta" else ((ONE, ONE), arguments)
         (a, b), (low, high) = map(plain, shapes), map(plain, ends)
         share, up, down = expit(z.value), log_expit(z.value), log_expit(-z.value)

@@ -102,7 +102,7 @@ def _by_svi(target: Target, peak: Peak, settings: Settings, rng: np.random.Gener
             root = root * (1 - rate)
             continue
         shift, stretch = rate * (up + down) @ root / 2, rate * np.outer((up - down) @ root / 2 + noise, noise)
-        shrink = LONGEST_STEP / max(np.linalg.norm(shift), np.linalg.norm(stretch), LONGEST_STEP)
+        shrink = LONGEST_STEP / np.max([np.linalg.norm(shift), np.linalg.norm(stretch), LONGEST_STEP])
         centre, root = centre + shrink * root @ shift, root + shrink * root @ (stretch + stretch.T) / 4
     noise = rng.standard_normal((settings.chains, settings.draws, size))
     checked = rng.standard_normal((CHECKED_DRAWS, size))
