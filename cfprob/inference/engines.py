@@ -166,7 +166,7 @@ def find_by_engines(question: Question, options: Options) -> Finding | None:
         return finding
     (only,) = estimates
     ends = float(only.low80[0]), float(only.high80[0])
-    if error and len(resolve(only.values) or ()) > 1 and not np.ptp(resolve(only.samples)):
+    if error and len(resolve(only.values) or ()) > 1 and not np.ptp(np.asarray(resolve(only.samples))):
         doubt = "every draw gave one outcome; the other `values` could not be ruled out, and may not occur"
         finding = replace(finding, warnings=(*finding.warnings, doubt))
     return replace(finding, values=only.values, interval80=ends, samples=only.samples)

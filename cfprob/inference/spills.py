@@ -50,7 +50,7 @@ def _may_spill(node: Node, term: WorldTerm) -> bool:
 def _spills(term: WorldTerm) -> dict[str, float]:
     """The share of cases outside the domain, for each node whose causes are all known and where it is too high."""
     suspects = [key for key, node in term.nodes.items() if _may_spill(node, term)]
-    rng, values, noise = np.random.default_rng(0), {}, {}
+    rng, values, noise = np.random.default_rng(0), dict[str, np.ndarray](), dict[str, np.ndarray]()
     for node in upstream(term, suspects):
         variable = node.variable
         if variable.mechanism is None or not all(key in values for key in node.inputs.values()):
