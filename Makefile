@@ -29,8 +29,13 @@ lint: .venv/.installed-dev
 test: lint
 	$(ONE_THREAD) MPLBACKEND=Agg $(BIN)/pytest -q -n auto
 
-bench: .venv/.installed-dev
-	$(ONE_THREAD) $(BIN)/python -m benchmarks $(ONLY)
+# DoWhy's own requirements would downgrade SciPy under both sides, so it is put apart with only what it lacks.
+.venv/peers: | .venv/.installed-dev
+	$(BIN)/pip install --quiet --no-deps --target $@ dowhy==0.14 causal-learn clarabel cvxpy cython graphviz \
+		llvmlite momentchi2 numba osqp qdldl scs sparsediffpy
+
+bench: .venv/.installed-dev .venv/peers
+	PYTHONPATH=.venv/peers $(ONE_THREAD) $(BIN)/python -m benchmarks $(ONLY)
 
 docs: .venv/.installed-dev
 	$(BIN)/mkdocs build --strict --quiet

@@ -1,7 +1,6 @@
 """The exact engine beside pyAgrum, and beside Pyro's enumeration under ChiRho."""
 
 import random
-import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ import pandas as pd
 import pyagrum as gum
 
 import cfprob
-from benchmarks.measuring import Figure, best_times
+from benchmarks.measuring import Figure, best_times, peak_megabytes
 
 NEARBY = 4
 
@@ -33,6 +32,12 @@ class Circuit:
             inputs = f" {gate} ".join(f"v{parent}" for parent in parents) or "0"
             lines += [f"u{i} ~ Bernoulli({flip})", f"v{i} = ({inputs}) != u{i}"]
         return cfprob.SCM.parse("\n".join(lines))
+
+    def ancestors_of_last(self) -> set[int]:
+        found = {len(self.gates) - 1}
+        for i in reversed(range(len(self.gates))):
+            found.update(self.gates[i][1] if i in found else ())
+        return found
 
     def twin_network(self, forced: int) -> tuple[gum.BayesNet, dict[int, str]]:
         """With the forced variable at 1, and second copies of its descendants only."""
@@ -59,7 +64,7 @@ class Circuit:
 def _question(size: int, cases: int = 1) -> tuple[Circuit, cfprob.SCM, int, str, pd.DataFrame]:
     circuit = Circuit.draw(size)
     model = circuit.model()
-    forced = next(i for i in range(size // 10, size) if size - 1 in circuit.twin_network(i)[1])
+    forced = min(i for i in circuit.ancestors_of_last() if i >= size // 10)
     seen = [f"v{i}" for i in sorted(random.Random(0).sample(range(size), round(0.3 * size)))]
     return circuit, model, forced, f"P(v{size - 1}[v{forced}=1]=1)", model.sample(cases, seed=1)[seen]
 
@@ -160,14 +165,6 @@ def _against_enumeration() -> Iterator[Figure]:
     yield Figure(work, "the same enumerated tensors, summed by hand", own, summed, 0.01)
 
 
-def _peak_megabytes(job: Callable[[], object]) -> float:
-    tracemalloc.start()
-    job()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
 def _growth() -> Iterator[Figure]:
     def job(size: int) -> Callable[[], object]:
         _, model, _, query, rows = _question(size)
@@ -176,7 +173,7 @@ def _growth() -> Iterator[Figure]:
 
     jobs = job(2000), job(200)
     yield Figure("One exact query, 2,000 variables", "the same with 200", *best_times(*jobs, repeats=5), 12)
-    yield Figure("Its peak memory", "the same with 200", *map(_peak_megabytes, jobs), 12, "MB")
+    yield Figure("Its peak memory", "the same with 200", *map(peak_megabytes, jobs), 12, "MB")
 
 
 def run() -> Iterator[Figure]:

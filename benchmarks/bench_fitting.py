@@ -1,9 +1,8 @@
 """Fitted counterfactuals beside DoWhy-gcm: accuracy, coverage, time and memory.
 
-DoWhy 0.14 asks for an older SciPy, so install it in an environment of its own, with `pip install dowhy==0.14 -e .`
+`make bench` installs DoWhy.
 """
 
-import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import cfprob
-from benchmarks.measuring import Figure, best_times
+from benchmarks.measuring import Figure, best_times, peak_megabytes
 from benchmarks.synthetic_models import JAVALOY, OTHER_EQUATIONS, TEN_VARIABLES, Truth
 
 SEEDS = (0, 1, 2)
@@ -97,15 +96,6 @@ def coverage() -> Iterator[Figure]:
                 shares.append(imagined[effect].between(answers["low80"], answers["high80"]).mean())
         work = f"80% intervals cover {np.mean(shares):.0%}, {name}: distance from 80%"
         yield Figure(work, "the 10 points allowed", abs(np.mean(shares) - 0.8), 0.1, 1.0, unit="")
-
-
-def peak_megabytes(job: Callable[[], object]) -> float:
-    tracemalloc.start()
-    try:
-        job()
-        return tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
 
 
 def speed() -> Iterator[Figure]:

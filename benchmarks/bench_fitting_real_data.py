@@ -1,6 +1,6 @@
 """Fits to public tables: individual effects on IHDP, and conditions of Sachs and others (2005) that the fit never saw.
 
-The tables are read from `../shared/data`. DoWhy is installed as `bench_fitting` describes.
+The tables are read from `../shared/data`. `make bench` installs DoWhy.
 """
 
 import re

@@ -1,6 +1,7 @@
 """Timing, and the row that each benchmark reports."""
 
 import time
+import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -34,3 +35,12 @@ def best_times(*jobs: Callable[[], object], repeats: int = 3) -> list[float]:
             job()
             best[index] = min(best[index], time.perf_counter() - start)
     return best
+
+
+def peak_megabytes(job: Callable[[], object]) -> float:
+    tracemalloc.start()
+    try:
+        job()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()

@@ -123,18 +123,12 @@ def draw_calibration(rows: Sequence[Mapping[str, Any]], ax: Axes | None) -> Axes
     colours = [*STATUS_COLOURS.values(), ACCENT, INK]
     for index, (label, group) in enumerate(groups.items()):
         stated, observed = ([row[column] for row in group] for column in ("stated", "observed"))
+        fewest, most = (end(row["count"] for row in group) for end in (min, max))
+        claims = f"{fewest}{f' to {most}' if most > fewest else ''} a point"
         marker, colour = MARKERS[index % len(MARKERS)], colours[index % len(colours)]
-        ax.plot(stated, observed, marker=marker, color=colour, fillstyle="none", markersize=9, label=label)
-        for row in group:
-            place = row["stated"], row["observed"]
-            ax.annotate(
-                f"n={row['count']}",
-                place,
-                (7, -4 - 9 * (index % 2)),
-                textcoords="offset points",
-                fontsize=8,
-                color=colour,
-            )
-    ax.set(xlim=(-0.04, 1.1), ylim=(-0.06, 1.04))
+        ax.plot(
+            stated, observed, marker=marker, color=colour, fillstyle="none", markersize=9, label=f"{label} ({claims})"
+        )
+    ax.set(xlim=(-0.04, 1.04), ylim=(-0.06, 1.04))
     ax.legend(frameon=False, fontsize=8, loc="best")
     return _finish(ax, "Calibration of resolved claims", "Chance stated", "Share that came true")

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cfprob.display.palette import ACCENT, INK, MUTED, PAPER, STATUS_COLOURS, STATUS_TINTS
 from cfprob.display.plots import new_axes
 
@@ -17,6 +19,7 @@ __all__ = ["Vertex", "draw_worlds"]
 
 INCHES_PER_CHARACTER = 0.085
 ROW_HEIGHT = 0.95
+BENDS = (0, 0.15, -0.15, 0.3, -0.3, 0.5, -0.5, 0.75, -0.75)
 # Each role differs in shape or outline as well as in colour.
 STYLES: dict[str, tuple[str, dict[str, Any]]] = {
     "plain": ("Not observed", {"boxstyle": "round,pad=0.45", "fc": PAPER, "ec": INK}),
@@ -55,6 +58,21 @@ def _positions(vertices: Mapping[str, Vertex]) -> tuple[dict[str, tuple[float, f
     return places, left
 
 
+def _clearest_bend(start: Sequence[float], end: Sequence[float], labels: Sequence[tuple[float, float, str]]) -> float:
+    """The gentlest curve, in matplotlib's `arc3` terms, that runs through the fewest other labels."""
+    first, last, along = complex(*start), complex(*end), np.linspace(0, 1, 40)
+
+    def crossings(bend: float) -> int:
+        control = (first + last) / 2 - 1j * bend * (last - first)
+        curve = (1 - along) ** 2 * first + 2 * along * (1 - along) * control + along**2 * last
+        return sum(
+            np.any((abs(curve.real - x) < 0.15 + INCHES_PER_CHARACTER * len(label) / 2) & (abs(curve.imag - y) < 0.2))
+            for x, y, label in labels
+        )
+
+    return min(BENDS, key=crossings)
+
+
 def draw_worlds(vertices: Mapping[str, Vertex], title: str, ax: Axes | None) -> Axes:
     from matplotlib.patches import FancyArrowPatch, Patch
 
@@ -70,8 +88,8 @@ def draw_worlds(vertices: Mapping[str, Vertex], title: str, ax: Axes | None) -> 
     for key, vertex in vertices.items():
         for parent in vertex.parents:
             hidden = vertices[parent].role == "hidden"
-            # An edge that skips a row bends, so that it does not run through the nodes between.
-            bend = 0.35 if vertex.level - vertices[parent].level > 1 and vertex.world == vertices[parent].world else 0
+            others = [(*places[other], vertices[other].label) for other in vertices if other not in (parent, key)]
+            bend = _clearest_bend(places[parent], places[key], others)
             arrow = FancyArrowPatch(
                 places[parent],
                 places[key],
