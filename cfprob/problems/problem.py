@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Problem", "verdict", "with_same_possibilities"]
 
+# How `ask` doubts that evidence can happen. A story says that it did, and gives no odds on most of its events.
+_DOUBTS_OF_EVIDENCE = ("the model does not say how likely the evidence", "the condition may have probability zero")
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -43,9 +46,10 @@ class Problem:
             stand_in = with_same_possibilities(self.model)  # The search for bounds gave up, and yes or no needs none.
             if stand_in is not self.model:
                 answer = answer.replace(values=ask(stand_in, self.query, **options).values)
+        warnings = [warning for warning in answer.warnings if not warning.startswith(_DOUBTS_OF_EVIDENCE)]
         return answer.replace(
             assumptions=(*self.assumptions, *answer.assumptions),
-            warnings=(*self.warnings, *answer.warnings),
+            warnings=(*self.warnings, *warnings),
             assumption_laden=self.assumption_laden or answer.assumption_laden,
             steps=Deferred(derive, self, answer, options),
         )

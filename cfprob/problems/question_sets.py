@@ -7,10 +7,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfprob.errors import CfprobError, DataError, ImpossibleEvidence, MissingExtra, QueryError, TooLarge
-from cfprob.files.reading import FilePath, check_size, naming_file, read_text
+from cfprob.files.reading import FilePath, check_size, naming_file
 from cfprob.problems.endpoint import Endpoint
 from cfprob.problems.problem import Problem, verdict
 from cfprob.problems.programs.calls import frozen
@@ -36,6 +37,8 @@ TYPE_FIELDS = ("type", "meta_template", "query_type")
 ID_FIELDS = ("id", "question_id", "idx")
 # 'Invalid' is a text that was read and has no answer, being cyclic or having impossible observations.
 OUTCOMES = ("right", "wrong", "undetermined", "unreadable", "invalid")
+_UTF_16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
+_NOT_UTF_8 = "this is not UTF-8 text; save it with the UTF-8 encoding"
 
 
 def read_question(
@@ -79,9 +82,13 @@ class Result:
 def solve_file(path: FilePath, hidden: Mapping[str, Any], llm: Endpoint | None = None) -> Iterator[Result]:
     with naming_file(path):
         check_size(path, LARGEST_FILE)
-    lines = [(number, line) for number, line in enumerate(read_text(path).split("\n"), start=1) if line.strip()]
+        # Bytes that are not UTF-8 are kept, so that they fail their own line and no other.
+        text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
     if not lines:
         raise DataError(f"{path}: the file has no questions")
+    if text.startswith(_UTF_16_MARKS):
+        raise DataError(f"{path}: {_NOT_UTF_8}")
     if lines[0][1].strip() in ("[", "{") or lines[0][1].lstrip().startswith("[{"):
         raise DataError(f"{path}: this is one JSON document; put one question's object on each line")
     for number, line in track(lines, "Solving"):
@@ -113,7 +120,11 @@ def _solve_line(number: int, line: str, hidden: Mapping[str, Any], llm: Endpoint
 
 def _item(line: str) -> dict[str, Any]:
     try:
-        item = json.loads(line)
+        item = json.loads(
+            line.encode().decode(), parse_constant=lambda _: None
+        )  # pandas writes a missing label as NaN.
+    except UnicodeEncodeError:
+        raise DataError(_NOT_UTF_8) from None
     except (ValueError, RecursionError) as error:
         raise DataError(f"the line is not JSON: {error}") from None
     return item if isinstance(item, dict) else {"text": item}

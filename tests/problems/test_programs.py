@@ -83,6 +83,8 @@ FENCED = f"Look at this.\n```python\n{CODE}```\n"
         (FENCED + "For `x = 2` the output was **4**. What if we used x = 3 while keeping r = 2?", {0}),
         (FENCED + "For x = 2 the output was 4. What if r had been 3?", {0}),
         (FENCED + "What would it return for x = 3 and r = 1?", {3}),
+        (FENCED + "It returned 4 when x = 2, and 5 when x = 1. What would it return had x been 3?", {3}),
+        ("N=6\ndef f(x, r):\n    return x * r % N\nf(2) returned 4. What is f(3)?", {0, 3}),
         (FENCED.replace("\n", "\r\n") + "f(−2) = 2. What if we changed x from -2 to 3?", {0, 3}),
     ],
 )
@@ -90,6 +92,31 @@ def test_prompts_are_read_as_written(text, expected):
     answer = read_program(text, {"r": range(1, 7)}).solve()
     assert answer.values == expected
     assert not answer.warnings
+
+
+@pytest.mark.parametrize("sentence", ["The hidden r is even. f(2) = 4.", "With x = 2 and an odd r it returned 4."])
+def test_a_condition_that_is_not_used_draws_a_warning(sentence):
+    (warning,) = read_program(f"{CODE}{sentence} What is f(3)?", {"r": range(1, 7)}).solve().warnings
+    assert "not used" in warning
+
+
+def searching(x, r):
+    first = next((i + j for i in range(r) for j in range(x) if i * j > 3), -1)
+    low, high = (r + step for step in (0, 1))
+    stops = any(1 // (2 - i) for i in range(r)), all(1 // (2 - i) > 5 for i in range(r)), all(i < 3 for i in range(r))
+    return first, stops, next(6 // (2 - i) for i in range(r)), sum(i for i in range(high)), pow(low, 2), pow(r, 3, 5)
+
+
+def test_generator_expressions_stop_where_they_do_in_python():
+    answer = read_program(inspect.getsource(searching), {"r": range(1, 7)}, changed={"x": 3}).solve()
+    assert answer.values == {searching(3, r) for r in range(1, 7)}
+    assert not answer.raised
+
+
+@pytest.mark.parametrize("expression", ["pow(r, -1, 5)", "hash((r, x))"])
+def test_a_builtin_that_differs_in_the_sandbox_leaves_the_call_undecided(expression):
+    code = f"def f(x, r):\n    return {expression} if r == 2 else 3"
+    assert read_program(code, {"r": [1, 2]}, observed=({"x": 1}, 3), changed={"x": 2}).solve().unfinished
 
 
 def test_a_revealed_value_gives_the_interventional_twin():
@@ -242,6 +269,9 @@ def test_source_may_use_math_print_and_helpers(capfd):
         (CODE + "f(2) = 4. What is f(3)?", {"r": range(10**30)}, TooLarge, "combinations"),
         (CODE + "f(2) = 4. Also r exceeds 3. What is f(3)?", {"r": range(9)}, QueryError, "Also r exceeds 3"),
         (CODE + "With x = 2 it never returned 4. What is f(3)?", {"r": range(9)}, QueryError, "never returned"),
+        (CODE + "f(2) = 4. It is false that r = 5. What is f(3)?", {"r": range(9)}, QueryError, "false that"),
+        (CODE + "f(2) = 4. Maybe r = 5. What is f(3)?", {"r": range(9)}, QueryError, "Maybe"),
+        ("def f(x):\n    rest = (1 // i for i in x)\nWhat is f(3)?", {}, ModelError, "line 2.*make it a list"),
         (CODE + "r is not between 1 and 4. What is f(3)?", {}, QueryError, "give the range"),
         (CODE + "f(2) = 4. What if x = 3 * r?", {"r": range(9)}, QueryError, "does not simply say"),
         (CODE + "f(2) = 4. What is f(3)? What is f(4)?", {"r": range(9)}, QueryError, "second question"),

@@ -4,6 +4,9 @@ import json
 import re
 from collections import Counter
 
+import pytest
+
+from cfprob.errors import DataError
 from cfprob.problems.question_sets import solve_file
 
 # Labels that do not follow from their own text; docs/stories.md derives each.
@@ -40,3 +43,18 @@ def test_cladder_agrees_wherever_the_label_follows(shared_data, tmp_path):
 def test_every_executable_counterfactual_is_exact(shared_data):
     results = solve_file(shared_data / "executable" / "if_else.jsonl", {"r": "1..1000"})
     assert Counter(result.outcome for result in results) == {"right": 41}
+
+
+def test_a_line_cut_inside_a_character_fails_alone(tmp_path):
+    line = '{"question": "Gel causes dégel. Would dégel occur if gel?", "answer": "yes"}'.encode()
+    cut, unlabelled = line[: line.index("é".encode()) + 1], line.replace(b'"yes"', b"NaN")
+    (path := tmp_path / "cut.jsonl").write_bytes(b"\n".join([line, cut, unlabelled]))
+    results = list(solve_file(path, {}))
+    assert [result.outcome for result in results] == ["right", "unreadable", "answered"]
+    assert "UTF-8" in results[1].error
+
+
+def test_a_file_in_utf_16_is_refused_whole(tmp_path):
+    (path := tmp_path / "wide.jsonl").write_text('{"question": "A causes B. Would B occur?"}', encoding="utf-16")
+    with pytest.raises(DataError, match="UTF-8"):
+        list(solve_file(path, {}))

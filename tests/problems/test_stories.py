@@ -73,7 +73,37 @@ STORIES = [
     ("Rain causes mud. Sun causes no mud. Would mud occur if rain and no sun?", YES),
     ("Rain has a direct effect on mud. Would mud occur if rain?", OPEN),
     ("Will causes Hope. May causes Will. Would Hope occur if not May?", NO),
+    ("Rain is the only cause of mud. Mess is due to mud. Would mess occur if not rain?", NO),
+    ("Mud is the result of rain. Mud, in turn, causes mess, causing delay. Would delay occur if rain?", YES),
+    ("Mud depends on rain. Would mud occur if rain?", OPEN),
+    ("Both A and B are needed to cause C. Would C occur if not B?", NO),
+    ("Unless A occurs, B occurs. Would B occur if not A?", YES),
+    ("Without rain, crops die. Would crops die if there were rain?", NO),
+    ("If it rains the ground gets wet. Every time the ground is wet, cars skid. Would cars skid if no rain?", NO),
+    ("If A, B and C occur, D occurs. Would D occur if not B?", NO),
+    ("If A then B, otherwise C. Would C occur if not A?", YES),
+    ("Neither A nor B together cause C. Would C occur if not A and not B?", YES),
+    ("Rain in the absence of wind causes fog. Would fog occur if rain and wind?", NO),
+    ("Rain causes ice in the presence of cold. Would ice occur if rain and no cold?", NO),
+    ("Fog occurs only in the absence of wind. Would fog occur if no wind?", OPEN),
+    # Words that count reach over the whole list.
+    ("At least one of rain and snow causes mud. Would mud occur if snow?", YES),
+    ("Each of rain, hail and snow causes mud. Would mud occur if snow?", YES),
+    ("Rain and snow are each sufficient for mud. Would mud occur if snow?", YES),
+    ("A or B or C causes D. None of A, B and C occurred. Would D occur if not A?", NO),
+    # Other ways to ask.
+    ("A causes B. Would B have occurred but for A?", NO),
+    ("A causes not B. But for A, would B have occurred?", YES),
+    ("A causes B. Had A been prevented, would B have occurred?", NO),
+    ("A causes B. Is it true that B would not have occurred if A had not occurred? Explain your answer.", YES),
+    ("A or B causes C. If we observed B, would C occur if A were set to 0? (yes/no)", YES),
+    # A fact whose verb could state a rule.
+    ("If the bus stops early or it rains, we wait. The bus stops early. Would we wait if no rain?", YES),
+    ("If Ann makes dinner or Bo cooks, we eat. Ann makes dinner. Would we eat if Bo did not cook?", YES),
+    ("Smoke triggers the alarm. The alarm triggers panic. Would panic occur if smoke?", YES),
     # Wordings of one event, and of two.
+    ("A lack of sleep causes errors. Would errors occur if sleep?", NO),
+    ("The false alarm causes panic. Fire causes the alarm. Would panic occur if fire?", OPEN),
     (LAWN + "The sprinkler is off. It rained. Would the grass be dry if it had not rained?", YES),
     (LAWN + "The sprinkler was turned on. Would the grass still have been wet had it not rained?", YES),
     ("Studying causes graduation. I did not study. If I had studied, would I have graduated?", YES),
@@ -144,6 +174,27 @@ def test_many_causes_with_no_priors_still_get_yes_or_no(seen, expected):
     assert read_story(f"{causes} causes y. We observed {seen}. Would y occur if not c1?").solve().values == expected
 
 
+@pytest.mark.parametrize(
+    "supposition",
+    [
+        "In the absence of B,", "With no B,", "Absent B,", "But for B,", "When B does not occur,",
+        "Should B not occur,", "Say B had not occurred.", "Let B be false.", "Set B to 0.", "do(B = 0).",
+    ],
+)  # fmt: skip
+def test_a_supposition_is_not_taken_for_evidence(supposition):
+    assert read_story(f"A causes B and C. {supposition} would C occur?").query == "E(C[B=0])"
+
+
+@pytest.mark.parametrize("seen", ["B", "C", "C and not A"])
+def test_an_observation_draws_no_warning_about_its_odds(seen):
+    assert not read_story(f"A or B causes C. We observed {seen}. Would C occur if not A?").solve().warnings
+
+
+def test_a_prior_can_be_shared():
+    story = "A or B causes C. A and B each have probability 0.5. We observed C. Would C occur if not A?"
+    assert read_story(story).solve().point == pytest.approx(0.5 / 0.75)
+
+
 def test_evidence_updates_a_prior():
     story = "A or B causes C. A~Bern(0.5), B~Bern(0.2). We observed C. Would C occur if not A?"
     assert read_story(story).solve().point == pytest.approx(0.2 / 0.6)
@@ -165,6 +216,18 @@ def test_evidence_updates_a_prior():
         "Hail causes wet grass or mud.",
         "Hail causes ice, mud, fog or snow causes delay.",
         "Hail and wind both cause mud.",
+        "Both hail and wind cause mud.",
+        "Hail as well as wind causes mud.",
+        "Exactly one of hail or snow causes mud.",
+        "Two of hail, snow and wind cause mud.",
+        "Hail and wind cause mud and dust respectively.",
+        "Hail frequently causes mud.",
+        "Hail causes mud without wind.",
+        "Hail causes mud instead of dust.",
+        "Lack of sun or wind causes mould.",
+        "Mud has two causes: hail and snow.",
+        "Rain and the sprinkler did not both occur.",
+        "Rain would have occurred.",
         "Hail causes mud, and wind intensifies rain.",
         "Hail causes mud and the sprinkler is off.",
         "Heavy rain causes mud.",

@@ -20,7 +20,7 @@ LONGEST_SENTENCE = 2000
 _FENCED = re.compile(r"^[ \t]*```[ \t]*\w*[ \t]*\n(.*?)```|```(?:python|py)[ \t]*\n(.*?)```", re.DOTALL | re.MULTILINE)
 _DEFINITION = re.compile(r"^[ \t]*def[ \t]+\w+[ \t]*\(", re.MULTILINE)
 _CODE_LINE = re.compile(r"def \w+ ?\(|import \w|from \w+ import |@\w|#|class \w|[)\]}]|if __name__|print\(")
-_CONSTANT_LINE = re.compile(r"\w+ = .*[^.?]")
+_CONSTANT_LINE = re.compile(r"\w+ ?= ?.*[^.?]")
 
 
 def has_code(text: str) -> bool:
@@ -76,12 +76,13 @@ _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?(?![\w/]|[.,]\d)"
 _NESTED = r"(?:[^\[\]()]|\[[^\[\]()]*\]|\([^\[\]()]*\))*"
 _VALUE = rf"""(?:{_NUMBER}|True\b|False\b|None\b|'[^']*'|"[^"]*"|\[{_NESTED}\]|\({_NESTED}\)|\{{[^{{}}]*\}})"""
 _IS = (
-    r"(?:\s*==?\s*|\s+(?:is|was|were|had been|equals|equal to|to|at"
+    r"(?:\s*==?\s*|\s+(?:is|was|were|had been|been|equals|equal to|to|at"
     r"|(?:is |was |were )?(?:set|changed|fixed) (?:to|at))\s+)"
 )
 _OUTPUT = (
     r"(?:\b(?:returned|returns|produced|produces|gave|gives|yielded|yields|got|printed|outputs?|result|return value)"
-    r"(?:\s+(?:the|an?|output|result|value|of|was|is|us))*:?\s+|(?:->|=>|→)\s*)"
+    r"(?:\s+(?:the|an?|output|result|value|of|was|is|us))*:?\s+|(?:->|=>|→)\s*"
+    rf"|, and (?={_NUMBER} (?:when|for|with) ))"
 )
 _INTEGER = r"[-+]?\d+"
 _RANGE = (
@@ -94,7 +95,14 @@ _REPLACED = re.compile(r"\b(?:instead of|rather than)\s+(?:the )?(?:input )?$", 
 _KEPT = re.compile(
     r"\b(?:keeping|holding|same|given that|knowing that|still)\b(?!.*\b(?:else|call|called|but|if)\b)", re.I
 )
-_DENIED = re.compile(r"(?:\bnot|\bnever|n't|\bunless|\bexcept)(?: \w+){0,2} $")
+_DENIED = re.compile(
+    r"(?:n't|\b(?:not|never|unless|except|false|untrue|doubt|maybe|perhaps|possibly|probably|guess|whether))"
+    r"(?: the case)?(?: \w+){0,2} $",
+    re.IGNORECASE,
+)
+_CONSTRAINS = re.compile(
+    r"\b(?:even(?! if| though)|odd|prime|positive|negative|nonzero|multiple|divisible|greater|larger|smaller|less)\b"
+)
 _GOES_ON = re.compile(r"\s*(?:[*/%+^]|-(?!>)\s*\w\b|(?:or|plus|minus|times|more|less|higher|lower)\b)")
 _ABOUT_THE_REPLY = re.compile(r"\\boxed|<answer>|\bformat\b", re.IGNORECASE)
 _ABOUT_HIDING = re.compile(
@@ -145,6 +153,8 @@ class _Reader:
             self._prompt.warnings.append(f'this sentence was not used: "{sentence}"')
         elif not facts and set(self._name.findall(rest)) - {"a"} and not _ABOUT_HIDING.search(rest):
             self._prompt.warnings.append(f'this sentence was not used: "{sentence}"')
+        elif (condition := _CONSTRAINS.search(self._fact.sub(" ", sentence))) and self._name.search(sentence):
+            self._prompt.warnings.append(f'the condition "{condition.group()}" was not used, in "{sentence}"')
         try:
             self._take(rest, facts)
         except ValueError as error:
@@ -165,7 +175,7 @@ class _Reader:
 
     def _take(self, sentence: str, facts: list[re.Match[str]]) -> None:
         for fact in facts:
-            if _DENIED.search(sentence[max(fact.start() - 30, 0) : fact.start()]) or _GOES_ON.match(
+            if _DENIED.search(sentence[max(fact.start() - 40, 0) : fact.start()]) or _GOES_ON.match(
                 sentence, fact.end()
             ):
                 raise ValueError(f"it does not simply say that {fact.group()}; give each call's values as they were")

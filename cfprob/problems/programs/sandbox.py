@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cfprob.errors import ModelError
 from cfprob.extras import import_extra
 from cfprob.problems.programs.calls import Batch, Call, Raised, frozen, margin
+from cfprob.problems.programs.dialect import STAND_INS
 from cfprob.problems.programs.hidden import Box, boxes, literal, size_of
 from cfprob.problems.programs.source import sandbox_text
 
@@ -167,9 +168,8 @@ def _has_loops(problem: ProgramProblem) -> bool:
 def _load(monty: Any, session: Any, problem: ProgramProblem, metered: bool) -> None:
     program = problem.model
     try:
-        session.feed_run(
-            _PRELUDE + sandbox_text(program.module, program.name, metered) + _search_text(problem, metered)
-        )
+        code = sandbox_text(program.module, program.name, metered)
+        session.feed_run(_PRELUDE + STAND_INS + code + _search_text(problem, metered))
     except monty.MontyError as error:
         raise ModelError(f"the sandbox cannot load the code: {error}") from None
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cfprob.errors import ModelError, TooLarge, did_you_mean
+from cfprob.problems.programs.dialect import as_in_cpython
 
 __all__ = ["Parameter", "find_function", "parameters_of", "parse_source", "sandbox_text"]
 
@@ -117,7 +118,7 @@ def sandbox_text(module: ast.Module, function: str, metered: bool) -> str:
     A limit cannot be hidden by the user's own `except`: it is noted before any handler runs. When
     `metered`, each turn of a loop also spends fuel, so that an endless call stops and the search goes on.
     """
-    module = _Guard(metered).visit(copy.deepcopy(module))
+    module = _Guard(metered).visit(as_in_cpython(copy.deepcopy(module)))
     loader = ast.parse("def _cf_load():\n    pass").body[0]
     assert isinstance(loader, ast.FunctionDef)
     loader.body = [*module.body, ast.Return(ast.Name(function, ast.Load()))]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cfprob.errors import ModelError, TooLarge
 from cfprob.problems.problem import Problem
 from cfprob.problems.stories.assembly import CyclicStory, assemble
-from cfprob.problems.stories.grammar import read_sentence
+from cfprob.problems.stories.grammar import read_statements
 from cfprob.problems.stories.sentences import UnreadableStory, sentences_of
 
 if TYPE_CHECKING:
@@ -49,4 +49,4 @@ def read_story(text: str, llm: Endpoint | Mapping[str, Any] | str | None = None)
         from cfprob.problems.formulation import formulate
 
         return formulate(text, llm)
-    return assemble([(sentence, statement) for sentence in sentences_of(text) for statement in read_sentence(sentence)])
+    return assemble(list(read_statements(sentences_of(text))))

@@ -37,13 +37,15 @@ SOUNDING = word_set("alarm alarms bell bells siren sirens buzzer timer detector 
 SWITCHING = word_set("turn switch leave keep")
 HEDGES = word_set(
     "may might could can should sometimes often usually rarely seldom probably possibly perhaps maybe likely "
-    "unlikely occasionally mostly hardly barely tends tend probability chance % partly typically generally"
+    "unlikely occasionally mostly hardly barely tends tend probability chance % partly typically generally "
+    "frequently infrequently normally commonly scarcely potentially apparently allegedly supposedly reportedly "
+    "presumably"
 )
 # A name that holds one of these is two clauses that the grammar failed to take apart.
 CLAUSE_WORDS = word_set(
     "if when whenever unless because although though whereas while which who whether so then but except until "
     "since what why how than either neither nor and or only otherwise cause causes caused "
-    "nothing nobody none anything everything"
+    "nothing nobody none anything everything else respectively regardless despite"
 )
 COMPARATIVES = word_set("higher lower more less fewer above below better worse older younger greater later earlier")
 PRONOUNS = word_set("i you he she we they me him her us them my your his our their")
@@ -149,7 +151,7 @@ DEGREE = SCALE_OF["high"][0]
 LOOSE_SCALES = _scales(_OPPOSITES_IN_CONTEXT)
 
 # These deny the rest of a mention, unless the event's own name has them: 'avoids flu', 'iron deficiency'.
-DENYING = stem_set("avoid escape deficiency deficient insufficient free miss skip")
+DENYING = stem_set("avoid escape deficiency deficient insufficient free miss skip prevented removed")
 CURING = stem_set("recover cured")
 # A mention may add or drop these and still mean the same event.
 CATEGORIES = stem_set("gender sex age level status amount rate intake contraction place area condition state event")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from cfprob.problems.stories import english
+from cfprob.problems.stories.patterns import Pattern
 from cfprob.problems.stories.phrases import Phrase, read_phrase
-from cfprob.problems.stories.sentences import Token, Tokens, Unreadable, spelled
+from cfprob.problems.stories.sentences import Token, Tokens, Unreadable, spelled, words_of
 
 __all__ = ["Formula", "Joined", "conjuncts", "denial", "phrases_in", "read_formula", "split_at", "with_plain_joins"]
 
@@ -85,6 +87,12 @@ def with_plain_joins(tokens: Tokens) -> list[Token]:
                 plain[-2:] = [Token(f"or-{token}", spelled(plain[-2:]))]
         elif token == "or" and plain[-3:-1] == ["and", "/"]:
             plain[-3:] = [token]
+        elif token == "for" and len(plain) > 1 and plain[-2].typed.casefold() == "but":
+            plain[-2:] = words_of("if it were not for")
+        elif token == "causing" and plain[-2:-1] == [","]:
+            plain[-1:] = words_of("which causes")
+        elif token in ("causes", "leads", "prevents") and plain[-5:-1] == [",", "in", "turn", ","]:
+            plain[-5:] = [token]
     return plain
 
 
@@ -92,7 +100,9 @@ def read_formula(tokens: Tokens, comma_means_and: bool = False) -> Formula:
     """Read a list of events. 'And' and 'or' mix only where brackets, a comma, 'either' or 'both' group them."""
     tokens = _trimmed(tokens)
     if not any(token in _STRUCTURE for token in tokens):
-        return read_phrase(tokens)
+        return _read_item(tokens, 0)
+    if any(token in _JOINS for token in tokens) and (counted := _read_counted(tokens)):
+        return counted
     groups = [group for group in split_at(tokens, (",",)) if group]
     if len(groups) > 1:
         return _read_list(groups, comma_means_and)
@@ -100,6 +110,25 @@ def read_formula(tokens: Tokens, comma_means_and: bool = False) -> Formula:
 
 
 _STRUCTURE = frozenset((*_JOINS, "(", ")", "either", "both", "neither", "without"))
+_ANY_OF = Pattern(r"(?:(none|neither)|any|any one|at least one|either|either one) of (?!the |these |those )(.+)")
+_SOME_OF = Pattern(
+    r"(?:any|either|neither|each|every|some|most|several|half|one|two|three|four|five|six|seven|eight|nine|ten|\d+) of "
+)
+_GIVEN_THAT = Pattern(r"in the (?:absence|presence) of ")
+
+
+def _read_counted(tokens: list[Token]) -> Formula | None:
+    """'At least one of A and B'. The words that count reach over the whole list, and are no part of its first name."""
+    if found := _ANY_OF.match(tokens):
+        separators = {token for token in found[1] if token in ("and", "or", "nor")}
+        if len(separators) > 1:
+            raise Unreadable("it mixes 'and' with 'or'; group them with brackets, a comma, or 'either'")
+        anyone = read_formula([Token("or") if token in separators else token for token in found[1]])
+        return denial(anyone) if found[0] else anyone
+    for start, end in _SOME_OF.spans(tokens):
+        if "(" not in tokens[:start] and any(token in _JOINS for token in tokens[end:]):
+            raise Unreadable(f"it is unclear which events '{spelled(tokens[start:end])}' counts; use 'and' and 'or'")
+    return None
 
 
 def _trimmed(tokens: Tokens) -> list[Token]:
@@ -136,6 +165,8 @@ def _read_run(tokens: list[Token], depth: int = 0) -> Formula:
         joins.append(tokens[position])
     if not all(items):
         raise Unreadable(f"an event is missing beside '{joins[0].typed}'")
+    if any(("not", "both") in pairwise(map(str, item[1:])) for item in items):
+        raise Unreadable("it is unclear how far the denial reaches; write 'not both A and B'")
     if len(set(joins)) > 1:
         return _read_mixed(items, joins, depth)
     operator, first = str(joins[0]), items[0]
@@ -172,6 +203,9 @@ def _read_item(tokens: list[Token], depth: int) -> Formula:
         if before in ([], ["not"]):
             inside = read_formula(tokens[len(before) + 1 : -1])
             return denial(inside) if before else inside
+    for at, _ in _GIVEN_THAT.spans(tokens):
+        if at:
+            return Joined("and", (read_phrase(tokens[:at]), read_phrase(tokens[at:])))
     if "without" in tokens[1:] and tokens[tokens.index(Token("without"), 1) - 1] not in english.FILLERS:
         at = tokens.index(Token("without"), 1)
         return Joined("and", (read_phrase(tokens[:at]), read_phrase(tokens[at:])))
@@ -189,7 +223,8 @@ _PREDICATE_MARKS = english.AUXILIARIES | english.NEGATORS | english.OCCURRENCE
 
 def _denial_may_spread(items: list[list[Token]]) -> bool:
     first = items[0]
-    return first[0] != "not" and not {"no", "not", "without"}.isdisjoint(first[:-1]) and _is_bare(items[1])
+    denies = not {"no", "not", "without", "lack", "absence"}.isdisjoint(first[:-1])
+    return first[0] != "not" and denies and _is_bare(items[1])
 
 
 def _with_predicate_shared(items: list[list[Token]], operator: str, grouped: bool) -> list[list[Token]]:

@@ -69,7 +69,7 @@ def read_phrase(tokens: Tokens) -> Phrase:
     kept: list[Token] = []
     denials, after = 0, ""
     for index, token in enumerate(tokens):
-        if token in english.NEGATORS or (token == "off" and not _is_particle(tokens, index)):
+        if _denies(tokens, index) or (token == "off" and not _is_particle(tokens, index)):
             denials += 1
             continue
         kept.append(token)
@@ -96,12 +96,12 @@ def _check(tokens: Tokens) -> None:
         raise Unreadable("an event is missing")
     if len(tokens) > LONGEST_PHRASE:
         raise Unreadable(f"'{spelled(tokens[:LONGEST_PHRASE])} ...' is too long for the name of one event")
-    for token in tokens:
+    for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
         if token in english.HEDGES and not (token.typed.istitle() and token is not tokens[0]):
             raise Unreadable(
                 f"'{token.typed}' leaves open how often this holds; name the other cause and give its probability"
             )
-        embeds = token == "that" and token is not tokens[0]
+        embeds = (token == "that" and token is not tokens[0]) or (token, following) == ("instead", "of")
         if embeds or token in english.CLAUSE_WORDS or not _WORDLIKE.match(token):
             raise Unreadable(
                 f"'{token.typed}' is out of place in '{spelled(tokens)}'; if it is part of a name, put the name in "
@@ -134,6 +134,12 @@ def _with_idioms_joined(tokens: Tokens) -> list[Token]:
     return joined
 
 
+def _denies(tokens: Tokens, index: int) -> bool:
+    """A false alarm is an event, and not the lack of an alarm."""
+    describes = tokens[index] == "false" and not english.FILLERS.issuperset(tokens[index + 1 : index + 2])
+    return tokens[index] in english.NEGATORS and not describes
+
+
 def _is_particle(tokens: Tokens, index: int) -> bool:
     return index > 0 and any(stem(tokens[index - 1]) == stem(verb) for verb in english.TAKE_OFF)
 
@@ -141,6 +147,8 @@ def _is_particle(tokens: Tokens, index: int) -> bool:
 def _is_filler(tokens: Tokens, index: int) -> bool:
     token, rest = tokens[index], tokens[index + 1 :]
     if token == "a":  # The name in 'A occurs' and 'valve A opens', and the article in 'a valve opens'.
+        if len(rest) > 1 and rest[0] in ("lack", "false", "refusal"):
+            return True
         names_nothing_else = all(word in english.FILLERS or word in english.NEGATORS for word in rest[:1])
         return not (names_nothing_else or (token.typed == "A" and index > 0 and not rest[0].typed.isupper()))
     if (token == "off" and stem(tokens[index - 1]) == "go") or (rest[:1] == ["off"] and stem(token) == "go"):

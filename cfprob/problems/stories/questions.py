@@ -12,7 +12,7 @@ from cfprob.problems.stories.rules import has_causal_verb
 from cfprob.problems.stories.sentences import Token, Tokens, Unreadable
 from cfprob.problems.stories.statements import Observation, Outcome, Setting, Statement
 
-__all__ = ["SUPPOSING", "question_start", "read_question", "read_suppositions"]
+__all__ = ["SUPPOSING", "question_start", "read_command", "read_question", "read_suppositions"]
 
 _SUPPOSE = (
     r"(?:let us )?(?:suppose|assume|imagine|supposing|assuming|pretend)(?: further| also| instead| now)? (?:that )?"
@@ -33,7 +33,8 @@ _HOW_LIKELY = (
 _ASKING = Pattern(rf"{_HOW_LIKELY}|would |will ")
 _ASKING_OF_FACT = Pattern(r"(?:is|are|was|were|does|do|did|has) ")
 _CONDITION = Pattern(
-    r"(?:, )?(?:(?:even )?if|when|supposing(?: that)?|assuming(?: that)?|(?=without|in the absence of)) ?"
+    r"(?:, )?(?:(?:even )?if|when|supposing(?: that)?|assuming(?: that)?|(?=without|in the (?:absence|presence) of)) ?"
+    r"|(?:(?<= occur )|(?<= occurred )|(?<= happen )|(?<= happened ))with "
 )
 _INVERTED_CONDITION = Pattern(r"(?<!have )(?:, )?had ")
 _GIVEN = Pattern(
@@ -47,6 +48,13 @@ _AS_UNDER = Pattern(
     r"(?:would (?:have been|have had|have|be|take) (.+)|(?:actually )?(?:was|is|had) )"
 )
 _SETTING_VERB = Pattern(r"(?:we|you|i) (?:had )?(?:(prevent(?:ed)?|removed?|stop(?:ped)?)|forced?|set|made|make) (.+)")
+_SET_TO = Pattern(r"(.+?) (?:(?:is|was|were|had been) )?(?:set|fixed|forced) (?:to|at) (?:be )?(0|1|true|false) ")
+_COMMANDS = (
+    Pattern(r"(?:we )?(?:set|fix|force) (.+) (?:=|to|to be) (0|1|true|false) "),
+    Pattern(r"do \( (.+) = (0|1) \) "),
+    Pattern(r"let (?!us )(.+ (?:be .+|occur |happen |= .+))"),
+    Pattern(r"(?:let us )?say (?:that )?(.+)"),
+)
 _NOT_FOR = Pattern(r"(?:it )?(?:had |were |was )?not (?:been )?for (.+)")
 
 
@@ -113,6 +121,19 @@ def read_suppositions(tokens: Tokens) -> list[Setting]:
     return [setting for stretch in stretches for setting in _settings(list(stretch))]
 
 
+def read_command(tokens: Tokens) -> list[Setting] | None:
+    """'Set B to 0', 'let B occur' and 'say B had occurred' suppose, and report nothing."""
+    for command in _COMMANDS:
+        if found := command.match(tokens):
+            event, *value = found
+            return [_set_to(event, value[0])] if value else read_suppositions(event)
+    return None
+
+
+def _set_to(event: Tokens, value: Tokens) -> Setting:
+    return Setting(read_phrase([*event, Token("="), *value]))
+
+
 def _settings(tokens: list[Token]) -> list[Setting]:
     if tokens[:4] == ["in", "the", "absence", "of"]:
         tokens = [Token("without"), *tokens[4:]]
@@ -125,7 +146,7 @@ def _settings(tokens: list[Token]) -> list[Setting]:
         ):
             return [Setting(read_phrase(item)) for item in split_at(tokens, (",", "and")) if item]
         return [Setting(read_phrase([Token("without"), *name])) for name in names if name] or [_setting(tokens)]
-    if _INSTEAD.spans(tokens) or _AS_UNDER.match(tokens) or _SETTING_VERB.match(tokens):
+    if _INSTEAD.spans(tokens) or any(form.match(tokens) for form in (_AS_UNDER, _SETTING_VERB, _SET_TO)):
         return _one_by_one(tokens)
     formula = read_formula(tokens, comma_means_and=True)
     return [
@@ -148,7 +169,8 @@ def _one_by_one(tokens: list[Token]) -> list[Setting]:
         if token != "," or following != "instead"
     ]
     items = [item for item in split_at(kept, (",", "and")) if item]
-    if any(_AS_UNDER.match(item) or _SETTING_VERB.match(item) for item in items[:-1]):
+    shares_value = _SET_TO.match(tokens) and not all(map(_SET_TO.match, items))  # 'A and B were set to 0'
+    if shares_value or any(_AS_UNDER.match(item) or _SETTING_VERB.match(item) for item in items[:-1]):
         raise Unreadable("it is unclear how far the first supposition reaches; give each a sentence, with 'Suppose'")
     return [_setting(item) for item in items]
 
@@ -163,6 +185,10 @@ def _setting(tokens: list[Token]) -> Setting:
         if world and (under is None or _AS_UNDER.match(under)):
             raise Unreadable("write the inner world as in 'M were as it would be if not X'")
         return Setting(read_phrase(event), as_under=tuple(_settings(under)) if under else ())
+    if found := _SET_TO.match(tokens):
+        return _set_to(*found)
+    if found := _COMMANDS[0].match(tokens):
+        return _set_to(*found)
     if found := _SETTING_VERB.match(tokens):
         phrase = read_phrase(found[1])
         return Setting(replace(phrase, denied=not phrase.denied) if found[0] else phrase)

@@ -10,7 +10,7 @@ from cfprob.problems.stories import english
 from cfprob.problems.stories.logic import Formula, Joined, conjuncts, denial, read_formula, split_at
 from cfprob.problems.stories.patterns import Pattern
 from cfprob.problems.stories.phrases import Phrase
-from cfprob.problems.stories.sentences import Token, Tokens, Unreadable, spelled
+from cfprob.problems.stories.sentences import Token, Tokens, Unreadable, spelled, words_of
 from cfprob.problems.stories.statements import Arrow, Role, Rule
 
 __all__ = ["has_causal_verb", "read_rules"]
@@ -22,21 +22,32 @@ _PASSIVE = r"(?:is|are|was|were|gets?) (?:only |directly |always )?"
 _VERB = Pattern(
     rf"{_PASSIVE}(?:caused|triggered|produced|prevented|blocked|inhibited|stopped|activated|brought about) "
     rf"(?:only )?by "
-    r"|(?:is|are) (?:needed|required|necessary) for |(?:is|are) (?:enough|sufficient) (?:for|to cause) "
+    r"|(?:is|are) (?:both |all )?(?:needed|required|necessary) (?:for|to cause) "
+    r"|(?:is|are) (?:each )?(?:enough|sufficient) (?:for|to cause) |(?:is|are) (?:causing|responsible for) "
+    r"|is (?:an?|the) (?:only |sole |direct )?(?:cause|result|consequence) of |(?:is|are) due to "
+    r"|(?:occurs?|happens?) (?:because of|due to) |depends? on |guarantees |ensures |means "
     r"|(?:has|have) (?:an? )?(?:direct )?(?:effects?|influence) on |(?:directly )?(?:affects?|influences?) "
     r"|cause[sd]? |implies |imply |(?:leads?|led) to |result(?:s|ed)? (?:in|from) |(?:brings?|brought) "
     r"about |gives? rise to "
     r"|prevent(?:s|ed)? |inhibits? |(?:sets?) off |(?:turns?|switch(?:es)?) (?:on|off) "
     r"|(?:trigger|produce|make|induce|activate|create|stop|block|suppress|disable|require|need)s? |suppresses "
 )
-_SURE_VERBS = english.word_set("cause causes caused prevents prevent inhibits inhibit effect effects")
+_SURE_VERBS = english.word_set("cause causes caused causing prevents prevent inhibits inhibit effect effects")
 _PREVENTING = english.stem_set("prevent inhibit stop block suppress disable")
 _CONDITION = Pattern(
     r"(?:, )?(?:if and only if|if , and only if ,|(?:exactly|just|only) (?:when|if)|if|when|whenever|as long as"
-    r"|provided(?: that)?) "
+    r"|provided(?: that)?) |(?:, )?(?:only )?(?=in the (?:absence|presence) of )"
 )
 _UNLESS = Pattern(r"(?:, )?(?:unless|except (?:when|if)) ")
 _OPENING_CONDITION = Pattern(r"(?:if|when|whenever) ")
+_OTHER_OPENINGS = {
+    Pattern(r"(?:every|each|any) time (.+)"): "if",
+    Pattern(r"without ((?:(?!(?:and|or|nor|,) )\S+ )+, .+)"): "if no",
+}
+_OPENING_UNLESS = Pattern(r"unless ([^,]+), (?:then )?([^,]+)")
+_OTHERWISE = Pattern(r"(?:, )?(?:and )?(?:otherwise|else) (?:, )?")
+# With no comma, these are the places where a condition surely ends.
+_UNMARKED_CONDITION = Pattern(r"(it \w+s )((?:the|an?|there|i|we|you) .+)|(.+?) ((?<!and )(?<!or )there (?:is|are) .+)")
 _NEXT_CONDITIONAL = Pattern(r", (?:and |but )?(?=(?:if|when|whenever) )")
 _ADVERBS = english.word_set("together jointly directly always also will then both each independently separately alone")
 _FINITE = english.word_set("is are was were has had did does it there we i occurs occurred happens happened")
@@ -52,7 +63,7 @@ class _Verb:
     @property
     def is_sure(self) -> bool:
         """Whether these words can be nothing but the verb, unlike 'stops' in 'the bus stops'."""
-        return not _SURE_VERBS.isdisjoint(self.words) or self.words[-1] in ("by", "to", "for", "about")
+        return not _SURE_VERBS.isdisjoint(self.words) or self.words[-1] in ("by", "to", "for", "about", "of")
 
     @property
     def is_singular(self) -> bool:
@@ -65,6 +76,11 @@ def has_causal_verb(tokens: Tokens) -> bool:
 
 def read_rules(tokens: Tokens) -> list[Rule | Arrow] | None:
     """The rules that a sentence states, or `None` if it has the form of none."""
+    for opening, plain in _OTHER_OPENINGS.items():
+        if found := opening.match(tokens):
+            tokens = [*words_of(plain), *found[0]]
+    if found := _OPENING_UNLESS.match(tokens):
+        tokens = [*found[1], Token("unless"), *found[0]]
     verbs = _verbs(tokens)
     if _OPENING_CONDITION.after(tokens) is not None:
         cuts = [(0, 0), *_NEXT_CONDITIONAL.spans(tokens), (len(tokens), 0)]
@@ -165,22 +181,30 @@ def _without_adverbs(tokens: list[Token]) -> list[Token]:
 
 def _clause(subject: list[Token], verb: _Verb, objects: list[Token]) -> Iterator[Rule | Arrow]:
     bare = _without_adverbs(subject)
-    adverbs = set(subject[len(bare) :])
+    adverbs: set[str] = set(subject[len(bare) :])
     bare = bare[bare[:1] == ["only"] : -3 if bare[-2:] == ["known", "to"] else None]
-    if bare[-1:] == ["to"]:
+    if bare[:2] == ["each", "of"]:
+        bare, adverbs = bare[2:], adverbs | {"each"}
+    adverbs |= {"each"} & set(verb.words)
+    if bare[-1:] == ["to"] or objects[:1] in ([":"], ["of"]):
         raise Unreadable(f"it is unclear whether '{spelled(bare)} {spelled(verb.words)}' states a rule")
-    if bare[:1] == ["neither"] and verb.words[-1] != "by":
+    if bare[:1] == ["neither"] and verb.words[-1] != "by" and adverbs.isdisjoint(("together", "jointly")):
         raise Unreadable("it may mean that neither is a cause; write 'not A and not B together cause C'")
     if bare[-1:] in (["not"], ["never"]) or bare[-2:] == ["no", "longer"]:
         raise Unreadable("it says what is not a cause; leave it out, or write 'causes not' or 'prevents'")
-    if "both" in adverbs and adverbs.isdisjoint(("together", "jointly")):
-        raise Unreadable("it is unclear whether each is enough; write 'each cause' or 'together cause'")
     words = verb.words
     objects, provisos = _provisos(objects)
-    backwards = words[-1] in ("by", "from") or english.stem(words[0]) in english.stem_set("require need")
+    backwards = (
+        words[-1] in ("by", "from")
+        or words[-2:] in (("result", "of"), ("consequence", "of"), ("because", "of"), ("due", "to"))
+        or english.stem(words[0]) in english.stem_set("require need depend")
+    )
     cause_words, effect_words = (objects, bare) if backwards else (bare, objects)
     cause = read_formula(cause_words)
-    if {"effect", "effects", "affect", "affects", "influence", "influences"} & set(words):
+    may_mean_each = not backwards and (
+        "both" in adverbs or bare[:1] == ["both"] or any(token.typed.casefold() == "as well as" for token in bare)
+    )
+    if english.stem_set("effect affect influence depend") & set(map(english.stem, words)):
         if provisos:
             raise Unreadable("a condition on an effect needs a rule: write 'A and B cause C'")
         yield from (Arrow(source, target) for source, _ in conjuncts(cause) for target in _effects(effect_words))
@@ -188,6 +212,9 @@ def _clause(subject: list[Token], verb: _Verb, objects: list[Token]) -> Iterator
     if adverbs & {"each", "independently", "separately", "alone"} and isinstance(cause, Joined):
         cause = replace(cause, operator="or") if cause.operator == "and" else cause
     role = _role(words)
+    is_plain_list = isinstance(cause, Joined) and cause.operator == "and"
+    if may_mean_each and is_plain_list and role != "is needed for" and adverbs.isdisjoint(("together", "jointly")):
+        raise Unreadable("it is unclear whether each is enough; write 'each cause' or 'together cause'")
     if provisos and role == "is needed for":
         raise Unreadable("a need cannot carry a condition")
     cause = Joined("and", (cause, *provisos)) if provisos else cause
@@ -223,22 +250,42 @@ def _effects(tokens: Tokens, after_verb: bool = False) -> list[Phrase]:
     for item in others:
         if after_verb and _FINITE.isdisjoint(first) and not _FINITE.isdisjoint(item):
             raise Unreadable(f"'{spelled(item)}' may be an effect or a fact; give it a sentence of its own")
+    for item in (first, *others):
+        if after_verb and "without" in item[1:]:
+            raise Unreadable(
+                f"in '{spelled(item)}', 'without' may give a condition or an effect; use 'unless' or 'and not'"
+            )
     formula = read_formula(tokens, comma_means_and=True)
     return [phrase if holds else replace(phrase, denied=not phrase.denied) for phrase, holds in conjuncts(formula)]
 
 
 def _if_then(tokens: Tokens) -> list[Rule]:
     """'If A, then B', without its first word."""
-    marks = [index for index, token in enumerate(tokens) if token == "then"]
-    marks = marks or [
-        index for index, token in enumerate(tokens[:-1]) if token == "," and tokens[index + 1] != "unless"
-    ]
-    if len(marks) != 1:
-        raise Unreadable("it is unclear where the condition ends; write 'if ..., then ...'")
-    effects, provisos = _provisos(tokens[marks[0] + 1 :])
-    cause = read_formula(_without_repeated_if(list(tokens[: marks[0]])))
+    tokens, otherwise = _OTHERWISE.split(tokens) or (list(tokens), None)
+    condition, consequence = _condition_and_consequence(tokens)
+    effects, provisos = _provisos(consequence)
+    cause = read_formula(_without_repeated_if(condition))
     cause = Joined("and", (cause, *provisos)) if provisos else cause
-    return [Rule(cause, "causes", effect) for effect in _effects(effects)]
+    rules = [Rule(cause, "causes", effect) for effect in _effects(effects)]
+    if otherwise is not None:
+        if provisos:
+            raise Unreadable("it is unclear which condition 'otherwise' denies; give it a sentence of its own")
+        rules += [Rule(denial(cause), "causes", effect) for effect in _effects(otherwise)]
+    return rules
+
+
+def _condition_and_consequence(tokens: list[Token]) -> tuple[list[Token], list[Token]]:
+    marks = [index for index, token in enumerate(tokens) if token == "then"]
+    if not marks:
+        marks = [index for index, token in enumerate(tokens[:-1]) if token == "," and tokens[index + 1] != "unless"]
+        *_, before, last = [[], *split_at(tokens, (",",))]
+        if len(marks) > 1 and set(before) & set(_JOINS) and not set(last) & {*_JOINS, "unless"}:  # 'A, B and C, D'
+            marks = marks[-1:]
+    if len(marks) == 1:
+        return tokens[: marks[0]], tokens[marks[0] + 1 :]
+    if not marks and (found := _UNMARKED_CONDITION.match(tokens)):
+        return found[0] or found[2], found[1] or found[3]
+    raise Unreadable("it is unclear where the condition ends; write 'if ..., then ...'")
 
 
 def _effect_first(tokens: Tokens) -> list[Rule | Arrow] | None:
@@ -246,6 +293,7 @@ def _effect_first(tokens: Tokens) -> list[Rule | Arrow] | None:
     effects, provisos = _provisos(tokens)
     if not provisos:
         return None
-    only = any(tokens[end - 2] == "only" and end - start <= 3 for start, end in _CONDITION.spans(tokens))
+    conditions = [[token for token in tokens[start:end] if token != ","] for start, end in _CONDITION.spans(tokens)]
+    only = any(words[:1] == ["only"] for words in conditions)
     cause = provisos[0] if len(provisos) == 1 else Joined("and", tuple(provisos))
     return [Rule(cause, "is needed for" if only else "causes", effect) for effect in _effects(effects)]

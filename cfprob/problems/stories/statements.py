@@ -6,7 +6,18 @@ from typing import Literal
 from cfprob.problems.stories.logic import Formula
 from cfprob.problems.stories.phrases import Phrase
 
-__all__ = ["Arrow", "Observation", "Outcome", "Prior", "Role", "Rule", "Setting", "Statement", "Unobserved"]
+__all__ = [
+    "Arrow",
+    "Observation",
+    "Outcome",
+    "Prior",
+    "Role",
+    "Rule",
+    "RuleOrFact",
+    "Setting",
+    "Statement",
+    "Unobserved",
+]
 
 Role = Literal["causes", "prevents", "is needed for"]
 
@@ -46,6 +57,14 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class RuleOrFact:
+    """'The bus stops early' reports an event if other rules name it, and else says what the bus prevents."""
+
+    rules: tuple[Rule | Arrow, ...]
+    fact: Formula
+
+
+@dataclass(frozen=True)
 class Setting:
     """An intervention: `event` is made to hold, in place of `instead_of` or as it would under `as_under`."""
 
@@ -59,4 +78,4 @@ class Outcome:
     event: Formula
 
 
-Statement = Rule | Arrow | Unobserved | Prior | Observation | Setting | Outcome
+Statement = Rule | Arrow | RuleOrFact | Unobserved | Prior | Observation | Setting | Outcome
