@@ -39,6 +39,7 @@ def replay_episodes(
     cluster: Cluster = None,
 ) -> None:
     """Run recorded episodes again with one thing changed. One episode prints its answer, and several print CSV."""
+    episodes = list(dict.fromkeys(episodes or ()))  # An id given twice must not be registered twice.
     trigger = record and one_of(record, Trigger, "--record")
     # What the pipeline prints is not part of the result.
     with redirect_stdout(sys.stderr):
@@ -54,7 +55,7 @@ def replay_episodes(
         with executor_for(workers, cluster) as executor:
             reruns = replay_each(function, runs, settings, executor=executor, **options)
     claims = [book.record(rerun.answer, trigger).id for rerun in reruns] if trigger else []
-    if episodes and len(episodes) == 1:
+    if len(episodes) == 1:
         print(reruns[0].answer.to_json() if as_json else reruns[0].answer)
         if claims:
             print(f"Registered as {claims[0]}", file=sys.stderr if as_json else sys.stdout)

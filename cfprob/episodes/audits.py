@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from cfprob.episodes.ledger import Ledger
+from cfprob.episodes.ledger.book import Place, as_ledger
 from cfprob.episodes.ledger.chain import Entry, utc
 from cfprob.episodes.ledger.claim import ROUTES
 from cfprob.errors import QueryError
@@ -110,14 +111,15 @@ class Liveness:
         return "\n".join(lines)
 
 
-def liveness_audit(ledger: Ledger, days: int = WINDOW_DAYS, until: date | None = None) -> Liveness:
+def liveness_audit(ledger: Place, days: int = WINDOW_DAYS, until: date | None = None) -> Liveness:
     """Trigger recall, resolved claims per active day and changed decisions, against their pass marks.
 
     Args:
-        ledger: The ledger.
+        ledger: The ledger, or its path or URL.
         days: The length of the window.
         until: Its last day; by default today.
     """
+    ledger = as_ledger(ledger, create=False)
     start, end = _window(ledger, days, until)
     active, qualifying, answered, decided = set[date](), set[str](), set[str](), set[str]()
     counts, simulated = Counter[str](), False
@@ -149,11 +151,12 @@ def liveness_audit(ledger: Ledger, days: int = WINDOW_DAYS, until: date | None =
     )
 
 
-def usage_audit(ledger: Ledger, days: int | None = None, until: date | None = None) -> pd.DataFrame:
+def usage_audit(ledger: Place, days: int | None = None, until: date | None = None) -> pd.DataFrame:
     """How often each `operation` and `route` was really called (T0), with its first and last use.
 
     What was never called is listed with 0 `calls`. With no `days`, the whole ledger counts.
     """
+    ledger = as_ledger(ledger, create=False)
     start, end = _window(ledger, 1 if days is None else days, until)
     window = (None if days is None else start, None if days is None and until is None else end)
     uses: dict[tuple[str, str], list[Any]] = {("route", route): [0, None, None] for route in ROUTES}
@@ -170,6 +173,8 @@ def usage_audit(ledger: Ledger, days: int | None = None, until: date | None = No
 
 def _window(ledger: Ledger, days: int, until: date | None) -> tuple[datetime, datetime]:
     moment = until or ledger.chain.now()
+    if not isinstance(moment, date):
+        raise QueryError(f"`until` is a datetime.date, not {until!r}")
     last = utc(moment).date() if isinstance(moment, datetime) else moment
     if not 1 <= days <= last.toordinal():
         raise QueryError(f"a window is at least 1 day long, and starts after the year 0; {days} days is not")

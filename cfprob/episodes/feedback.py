@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+import pickle
 import random
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from cfprob.episodes.ledger.claim import is_close
 from cfprob.episodes.recording import Effect
@@ -21,6 +25,10 @@ MOST_COMBINATIONS = 1024
 MOST_COMBINATIONS_WITH_EFFECT = 32
 # Random combinations that test a declared effect. They can refute it, and cannot prove it.
 SPOT_CHECKS = 8
+# Two runs of a coin agree half the time, and this many do once in half a million.
+MOST_CONFIRMATIONS = 20
+# With no other sign of randomness, a whole-number outcome is confirmed for only about this long.
+CONFIRMING_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -83,10 +91,7 @@ def search_unobserved(run: Callable[[Ask], float], effect: Effect | None) -> Rea
     """Call `run` with values supposed for the unobserved cases, until its extremes are known or cannot be."""
     search = _Search(run)
     try:
-        base, first = search.run_with({})
-        # The record cannot show randomness that only the new setting brings in. A second run can.
-        if not is_close(search.run_with({})[0], base):
-            raise Unrepeatable(base)
+        base, first = _confirmed(search)
         if not first:
             return Reach((base, base), {})
         if _tried_everything(search, dict(first), MOST_COMBINATIONS_WITH_EFFECT if effect else MOST_COMBINATIONS):
@@ -103,6 +108,25 @@ def search_unobserved(run: Callable[[Ask], float], effect: Effect | None) -> Rea
     if not held:
         return search.reach(f"the replays contradict the pipeline's unobserved={effect!r}")
     return search.reach(effect=effect)
+
+
+def _confirmed(search: _Search) -> tuple[float, dict[Unknown, Any]]:
+    """The first run, once others agree with it. The record cannot show randomness that a new setting brings in."""
+    deadline = time.monotonic() + CONFIRMING_SECONDS
+    base, first = search.run_with({})
+    state = _global_generators()
+    for _ in range(MOST_CONFIRMATIONS - 1):
+        if not is_close(search.run_with({})[0], base):
+            raise Unrepeatable(base)
+        # A run that seeds them, or leaves them alone, ends in the same state each time.
+        unseeded = _global_generators() != state
+        if not (unseeded or (base.is_integer() and time.monotonic() < deadline)):
+            break
+    return base, first
+
+
+def _global_generators() -> tuple[Any, ...]:
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
 
 
 def _tried_everything(search: _Search, supposed: dict[Unknown, Any], most: int) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from collections import Counter
+from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -12,8 +13,10 @@ import pandas as pd
 from cfprob.answer import Answer
 from cfprob.episodes.episode import Episode
 from cfprob.episodes.ledger import CounterfactualClaim, Ledger
+from cfprob.episodes.ledger.book import Place, as_ledger
 from cfprob.episodes.ledger.chain import new_id
 from cfprob.episodes.ledger.claim import TIERS
+from cfprob.episodes.ledger.tables import encodable
 from cfprob.errors import DataError, ModelError
 from cfprob.language.printing import quote_name
 from cfprob.model.dataset import Dataset
@@ -31,7 +34,7 @@ UNSTATED_CONFIDENCE = 0.5
 MODEL_ROUTES = ("scm", "llm_structured")
 
 
-def learn(model: SCM, ledger: Ledger, pipeline: str, data: Any = None, **options: Any) -> SCM:
+def learn(model: SCM, ledger: Place, pipeline: str, data: Any = None, **options: Any) -> SCM:
     """Fit `model` to `data` and to the other worlds that a pipeline's resolved claims revealed.
 
     Each gold or silver resolution is one case of an experiment: the run's own background, the change, and the
@@ -39,6 +42,7 @@ def learn(model: SCM, ledger: Ledger, pipeline: str, data: Any = None, **options
     """
     from cfprob.fitting.learn import fit
 
+    ledger = as_ledger(ledger, create=False)
     cases: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {}
     for claim in ledger.iter_claims():
         usable = claim.pipeline == pipeline and claim.resolution.tier in ("gold", "silver")
@@ -109,23 +113,25 @@ class TrackRecord:
         return answer
 
 
-def state_edge(ledger: Ledger, pipeline: str, cause: str, effect: str, *, provenance: str, confidence: float) -> None:
+def state_edge(ledger: Place, pipeline: str, cause: str, effect: str, *, provenance: str, confidence: float) -> None:
     """Enter where an edge of a pipeline's model came from, and how far it is believed, from 0 to 1.
 
     A later statement about the same edge takes the place of this one.
     """
-    if not 0 <= confidence <= 1:
+    if not isinstance(confidence, Real) or not 0 <= confidence <= 1:
         raise ModelError(f"a confidence lies between 0 and 1, not {confidence!r}")
-    body = {"cause": cause, "effect": effect, "provenance": provenance, "confidence": float(confidence)}
-    ledger._append("edge", new_id("edge"), json.dumps(body), pipeline)
+    texts = {"cause": cause, "effect": effect, "provenance": provenance}
+    body = {**{name: encodable(str(text)) for name, text in texts.items()}, "confidence": float(confidence)}
+    as_ledger(ledger)._append("edge", new_id("edge"), json.dumps(body), pipeline)
 
 
-def edges(ledger: Ledger, pipeline: str | None = None) -> pd.DataFrame:
+def edges(ledger: Place, pipeline: str | None = None) -> pd.DataFrame:
     """Every edge that was stated or that a model's claim leaned on, least believed first.
 
     `confidence` moves from the `stated` one towards the share of the claims that leaned on the edge and `held`.
     `missed_claims` lists the ids of those that resolved badly. Bronze resolutions do not count.
     """
+    ledger = as_ledger(ledger, create=False)
     rows: dict[tuple[str | None, str, str], dict[str, Any]] = {}
 
     def row(*edge: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cfprob.answer import Answer
 from cfprob.episodes.episode import Episode
-from cfprob.episodes.ledger import Ledger
+from cfprob.episodes.ledger.book import Place, as_ledger
 from cfprob.episodes.ledger.claim import TIERS, Tier, is_close
 from cfprob.episodes.question import Question, same
 from cfprob.episodes.snapshot import digest
@@ -82,11 +82,12 @@ class Comparison:
         return f"Comparison({self.summary})"
 
 
-def compare(ledger: Ledger, episode: Episode | str | int, change: Mapping[str, Any]) -> dict[Tier, Comparison]:
+def compare(ledger: Place, episode: Episode | str | int, change: Mapping[str, Any]) -> dict[Tier, Comparison]:
     """The runs of the same pipeline that had `change` and otherwise the same settings, by tier and best first.
 
     A tier with no run is left out, and tiers are never pooled.
     """
+    ledger = as_ledger(ledger, create=False)
     question = Question.of(ledger.episode(episode), change)
     return comparisons(question, ledger.iter_episodes(question.episode.pipeline))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import inspect
 import math
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ import numpy as np
 
 from cfprob.episodes.episode import UNBOUNDED, Episode
 from cfprob.episodes.ledger import Ledger
+from cfprob.episodes.ledger.book import Place, as_ledger
 from cfprob.episodes.ledger.chain import new_id
 from cfprob.episodes.ledger.claim import one_of
 from cfprob.episodes.snapshot import digest, freeze_each
@@ -29,7 +29,6 @@ from cfprob.findings import Interval
 __all__ = ["Effect", "Pipeline", "error_text", "log_episode", "pipeline"]
 
 Effect = Literal["increasing", "decreasing", "additive"]
-Place = Ledger | str | os.PathLike[str]
 
 
 def pipeline(
@@ -153,8 +152,7 @@ class Pipeline:
         """The ledger that holds its episodes."""
         if self._place is None:
             raise ModelError(f"{self.name} has no ledger; name one in @pipeline(...) or with .using(...)")
-        if not isinstance(self._place, Ledger):
-            self._place = Ledger(self._place)
+        self._place = as_ledger(self._place)
         return self._place
 
     @property
@@ -237,7 +235,7 @@ _MODEL_IDS = ("model", "provider")
 
 
 def log_episode(
-    ledger: Ledger,
+    ledger: Place,
     pipeline: str,
     outcome: float,
     *,
@@ -272,7 +270,7 @@ def log_episode(
         frozen_config=freeze_each(config),
         inputs_digest=digest(frozen),
     )
-    return ledger._store(episode.with_inputs(lambda: frozen))
+    return as_ledger(ledger)._store(episode.with_inputs(lambda: frozen))
 
 
 def error_text(error: BaseException) -> str:

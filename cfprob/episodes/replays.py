@@ -157,7 +157,7 @@ class Replay:
     def _experiments(self) -> tuple[Experiment, ...]:
         names = tuple(self.question.change)
         if self.unobserved:
-            text = f"Observe the {self.unobserved} cases that {self.question.change_text} adds, in a real run with it."
+            text = f"Observe the {self.unobserved} cases that {self.question.change_text} may need, in a real run."
             return (Experiment("measure", text, names, float(self.unobserved), 0.0, 0.0),)
         mend = "Mend the failure"
         if not self.failures:
@@ -214,6 +214,8 @@ def replay_each(
         raise QueryError(f"only a function decorated with @pipeline can be replayed, not {pipeline!r}")
     if repeats < 1 or (timeout is not None and not timeout > 0):
         raise QueryError(f"repeats and timeout must be positive, not {repeats} and {timeout}")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise QueryError(f"an executor has a `submit` method, as ProcessPoolExecutor(4) does; {executor!r} has none")
     ledger = pipeline.ledger
     if isinstance(episodes, str | int | Episode):
         episodes = [episodes]
@@ -276,5 +278,6 @@ class _Batch:
 
     def _key(self, job: TrialJob) -> str:
         declared = self.pipeline.declared
-        ours = [self.version, declared.model, declared.provider, declared.stochastic, declared.unobserved]
+        ours = [self.version, declared.metric_name, declared.model, declared.provider]
+        ours += [str(declared.stochastic), declared.unobserved]
         return digest([job.question.episode.id, sorted(job.question.change.items()), job.draw, job.reseed, *ours])

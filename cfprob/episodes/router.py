@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -13,7 +12,8 @@ from cfprob.answer import NARROWING_TOLERANCE, Answer
 from cfprob.episodes.ab_tests import ABTest
 from cfprob.episodes.episode import Episode
 from cfprob.episodes.learning import TrackRecord, learn
-from cfprob.episodes.ledger import CounterfactualClaim, Ledger
+from cfprob.episodes.ledger import CounterfactualClaim
+from cfprob.episodes.ledger.book import Place, as_ledger
 from cfprob.episodes.ledger.claim import ROUTES, one_of
 from cfprob.episodes.logged import comparisons
 from cfprob.episodes.modelled import ask_assumed, ask_model, ask_shift_model
@@ -51,7 +51,7 @@ class Router:
 
     def __init__(
         self,
-        ledger: Ledger | str | os.PathLike[str],
+        ledger: Place,
         pipelines: Iterable[Pipeline] = (),
         *,
         models: Mapping[str, SCM | str] | None = None,
@@ -61,7 +61,7 @@ class Router:
         executor: Executor | None = None,
         timeout: float | None = None,
     ) -> None:
-        self.ledger = ledger = ledger if isinstance(ledger, Ledger) else Ledger(ledger)
+        self.ledger = ledger = as_ledger(ledger)
         self.pipelines: dict[str, Pipeline] = {}
         for pipeline in [pipelines] if callable(pipelines) else pipelines:
             if not isinstance(pipeline, Pipeline):
@@ -96,6 +96,8 @@ class Router:
                 the runs on record. Its answer is marked `assumption_laden`.
             skip: Routes to leave out, such as `replay` for a prediction that a replay will test.
         """
+        if not isinstance(assume, Assume | None):
+            raise QueryError(f"`assume` is True, a model or its text, not {type(assume).__name__}")
         question = self._question(episode, change)
         skipped = [one_of(route, ROUTES[:-1], "a route") for route in ([skip] if isinstance(skip, str) else skip)]
         tried = _Tried(skipped)

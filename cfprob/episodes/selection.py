@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 
 from cfprob.episodes.tape import Unknown
 
-__all__ = ["Gap", "cut_off_warnings", "fill", "find_gaps"]
+__all__ = ["Gap", "cut_off_warnings", "fill", "find_gaps", "newly_read"]
 
 # A column ends this many of its mean spacings from the setting, or fewer, when the setting is what cut it off.
 NEAR_SPACINGS = 5
@@ -19,9 +19,16 @@ NEAR_SPACINGS = 5
 FEWEST_ROWS = 20
 # A natural tail thins out, and a cut does not: its last rows lie at most this many mean spacings apart.
 EDGE_ROWS, SPARSEST_EDGE = 10, 2
+# Testing one column for use takes up to six runs, so a wide table with many gaps has only its likeliest labels tested.
+MOST_COLUMNS_TESTED = 3
 
 Place = tuple[str, Any]
 """An argument's name, and a column of it, or `None` where the argument is itself a column."""
+Cells = dict[Place, dict[int, Any]]
+"""Values to put in columns, by row."""
+
+_NUMERIC_COLUMNS = ("integer", "floating", "mixed-integer-float")
+_PLAIN_COLUMNS = (*_NUMERIC_COLUMNS, "boolean", "string")
 
 
 @dataclass(frozen=True)
@@ -55,17 +62,52 @@ def find_gaps(inputs: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[st
     return list(gaps.values())
 
 
-def fill(inputs: dict[str, Any], gap: Gap, value: Any) -> None:
-    name, column = gap.place
-    holder = inputs[name]
-    if isinstance(holder, pd.DataFrame):
-        holder.iloc[gap.row, holder.columns.get_loc(column)] = value
-    elif isinstance(holder, Mapping):
-        _set(holder, column, gap.row, value)
-    elif column is None:
-        _set(inputs, name, gap.row, value)
-    else:
-        holder[gap.row][column] = value
+def newly_read(
+    inputs: Mapping[str, Any], unchanged: Callable[[Cells], bool], changed: Callable[[Cells], bool]
+) -> tuple[list[Gap], list[str]]:
+    """The empty cells of each column whose gaps did not matter to the real run, and do matter to the changed one.
+
+    This finds feedback however the cases were picked. The two functions say whether a run keeps its outcome when
+    cells are filled. A column that is not yes-or-no may be an ordinary feature with gaps, so it gets only a warning.
+    """
+    partial = [
+        (place, _labels(column.dropna()), column.dropna(), np.flatnonzero(column.isna()).tolist())
+        for place, column in _columns(inputs)
+        if column.isna().any() and pd.api.types.infer_dtype(column.dropna()) in _PLAIN_COLUMNS
+    ]
+    gaps, warnings = [], []
+    for place, labels, seen, rows in sorted(partial, key=lambda one: (not one[1], -len(one[3])))[:MOST_COLUMNS_TESTED]:
+        if seen.empty:
+            continue
+        ends = labels or (min(seen), max(seen))
+        # The two uniform fillings can cancel out, as they do in an accuracy, so a mixed one is tried too.
+        mixed = [ends[side] for side in np.random.default_rng(0).integers(2, size=len(rows))]
+        fillings = [[ends[0]] * len(rows), [ends[1]] * len(rows), mixed]
+        probes = [{place: dict(zip(rows, values, strict=True))} for values in fillings]
+        if not all(map(unchanged, probes)) or all(map(changed, probes)):
+            continue
+        if labels:
+            gaps += [Gap(place, row, Unknown(_name(place), str(row), labels)) for row in rows]
+        else:
+            warnings.append(
+                f"The changed run depends on empty cells of {_name(place)}, and the real run did not. If they are "
+                "empty because those cases were never observed, this replay is not exact."
+            )
+    return gaps, warnings
+
+
+def fill(inputs: dict[str, Any], cells: Cells) -> None:
+    for (name, column), values in cells.items():
+        holder = inputs[name]
+        if isinstance(holder, pd.DataFrame):
+            holder.iloc[list(values), holder.columns.get_loc(column)] = list(values.values())
+        elif isinstance(holder, Mapping):
+            _set(holder, column, values)
+        elif column is None:
+            _set(inputs, name, values)
+        else:
+            for row, value in values.items():
+                holder[row][column] = value
 
 
 def cut_off_warnings(inputs: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
@@ -118,7 +160,7 @@ def _columns(inputs: Mapping[str, Any]) -> Iterator[tuple[Place, pd.Series]]:
 
 
 def _numbers(column: pd.Series) -> np.ndarray | None:
-    numeric = pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float")
+    numeric = pd.api.types.infer_dtype(column) in _NUMERIC_COLUMNS
     return column.to_numpy(dtype=float) if numeric and column.notna().all() else None
 
 
@@ -130,10 +172,11 @@ def _labels(seen: pd.Series) -> tuple[Any, ...]:
     return (0, 1) if values is not None and len(values) and np.isin(values, (0, 1)).all() else ()
 
 
-def _set(holder: Any, key: Any, row: int, value: Any) -> None:
+def _set(holder: Any, key: Any, values: Mapping[int, Any]) -> None:
     if isinstance(holder[key], tuple):
-        holder[key] = (*holder[key][:row], value, *holder[key][row + 1 :])
-    else:
+        holder[key] = tuple(values.get(row, old) for row, old in enumerate(holder[key]))
+        return
+    for row, value in values.items():
         getattr(holder[key], "iloc", holder[key])[row] = value
 
 

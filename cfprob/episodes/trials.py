@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from cfprob.episodes.feedback import Unrepeatable, search_unobserved
 from cfprob.episodes.ledger.claim import is_close
 from cfprob.episodes.question import Question
 from cfprob.episodes.recording import Pipeline, error_text, measures_of
-from cfprob.episodes.selection import Gap, cut_off_warnings, fill, find_gaps
+from cfprob.episodes.selection import Cells, cut_off_warnings, fill, find_gaps, newly_read
 from cfprob.episodes.snapshot import digest, thaw_each
 from cfprob.episodes.tape import SEED_BITS, Ask, NotOnRecord, Playback, using_tape
 
@@ -71,10 +71,12 @@ class TrialJob:
             return Trial(error=error_text(error), code_version=version)
 
     def _mismatch(self, episode: Episode) -> str | None:
+        if (metric := self.pipeline.declared.metric_name) != episode.metric:
+            return f"the pipeline now measures {metric!r}, and the record has {episode.metric!r}"
         for service in (service for service, live in episode.untracked.items() if not live):
             return f"a replay might call {service} for real, since {_THREADS}"
         try:
-            found: float | str = self._run(Playback(episode, episode.seed, {}, None), {}, ())[0]
+            found: float | str = self._run(Playback(episode, episode.seed, {}, None), {}, {})[0]
         except NotOnRecord as error:
             return f"the unchanged replay went another way: {error}"
         except Exception as error:
@@ -100,7 +102,10 @@ class TrialJob:
 
         def run(suppose: Ask) -> float:
             tape = Playback(episode, seed, change, suppose, known)
-            outcome, result = self._run(tape, self.question.change, gaps)
+            cells: Cells = {}
+            for gap in gaps:
+                cells.setdefault(gap.place, {})[gap.row] = suppose(gap.unknown)
+            outcome, result = self._run(tape, self.question.change, cells)
             known.extend(tape.calls)  # A deterministic service need not be paid twice.
             runs[1:] = [(tape, result)]
             if tape.random or self.pipeline.declared.stochastic:
@@ -108,6 +113,15 @@ class TrialJob:
             return outcome
 
         reach = search_unobserved(run, self.pipeline.declared.unobserved)
+        doubts: list[str] = []
+        if not (reach.unobserved or reach.random):
+            gaps, doubts = newly_read(
+                held,
+                self._keeps(episode.outcome, episode.seed, {}, ()),
+                self._keeps(reach.ends[0], seed, self.question.change, known),
+            )
+            if gaps:
+                reach = search_unobserved(run, self.pipeline.declared.unobserved)
         untracked = episode.untracked | (runs[0][0].untracked if runs else {})
         return Trial(
             ends=reach.ends,
@@ -119,12 +133,27 @@ class TrialJob:
             gap=reach.gap,
             effect=reach.effect,
             warnings=[
+                *doubts,
                 *cut_off_warnings(held, before, change),
                 *(f"{name} was not held, since {_THREADS}." for name in untracked),
             ],
         )
 
-    def _run(self, tape: Playback, change: Mapping[str, Any], gaps: Sequence[Gap]) -> tuple[float, Any]:
+    def _keeps(
+        self, outcome: float | None, seed: int | None, change: Mapping[str, Any], known: Sequence[Call]
+    ) -> Callable[[Cells], bool]:
+        """A test of whether a run still gives `outcome` with some cells filled. It calls no service for real."""
+
+        def keeps(cells: Cells) -> bool:
+            tape = Playback(self.question.episode, seed, thaw_each(change), None, known)
+            try:
+                return outcome is not None and is_close(self._run(tape, change, cells)[0], outcome)
+            except (Exception, NotOnRecord):
+                return False
+
+        return keeps
+
+    def _run(self, tape: Playback, change: Mapping[str, Any], cells: Cells) -> tuple[float, Any]:
         """Call the function on fresh copies of its arguments. A parameter that the record lacks keeps its default."""
         episode, signature = self.question.episode, self.pipeline.signature
         recorded = {**episode.frozen_inputs, **episode.frozen_config}
@@ -132,8 +161,7 @@ class TrialJob:
         if gathered and not self.pipeline.keywords:
             raise TypeError(f"{self.pipeline.name} no longer has the parameter {gathered[0]!r}")
         values = thaw_each({**recorded, **change, "seed": tape.seed})
-        for gap in gaps:
-            fill(values, gap, tape.suppose and tape.suppose(gap.unknown))
+        fill(values, cells)
         values[self.pipeline.keywords] = {name: values[name] for name in gathered}
         call = signature.bind_partial()
         call.arguments.update({name: values[name] for name in signature.parameters if name in values})

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,14 +120,14 @@ class Triggers:
         return Event(id, kind, True, ledger.record(answer, trigger, run, event=id))
 
     def _change(self, run: Episode | None, failed: bool = False, reverted: bool = False) -> bool:
-        return failed or reverted or (run is not None and run.error is not None)
+        return _truth(failed, "failed") or _truth(reverted, "reverted") or (run is not None and run.error is not None)
 
     def _outcome(self, run: Episode | None, forecast: Interval, observed: float | None = None) -> bool:
         if observed is None and run is None:
             raise QueryError("an 'outcome' event needs its episode, or `observed`")
         observed = run.outcome if observed is None and run is not None else observed
         low, high = _ordered(forecast, "forecast")
-        return observed is None or not low <= observed <= high
+        return observed is None or not low <= _number(observed, "observed") <= high
 
     def _ab_test(self, run: Episode | None) -> bool:
         return True
@@ -135,10 +136,13 @@ class Triggers:
         return True
 
     def _decision(self, run: Episode | None, cost: float = 0.0, reversible: bool = True) -> bool:
-        return cost >= self.costly or not reversible
+        return _number(cost, "cost") >= self.costly or not _truth(reversible, "reversible")
 
     def _plans(self, run: Episode | None, utilities: Sequence[float] | Mapping[str, float]) -> bool:
-        best = sorted(utilities.values() if isinstance(utilities, Mapping) else utilities)[-2:]
+        if not isinstance(utilities, Iterable):
+            raise QueryError(f"`utilities` has one number for each plan, and is not {utilities!r}")
+        each = utilities.values() if isinstance(utilities, Mapping) else utilities
+        best = sorted(_number(utility, "utilities") for utility in each)[-2:]
         return len(best) == 2 and best[1] - best[0] <= self.similar * max(map(abs, best))
 
     def _uncertainty(self, run: Episode | None, interval: Interval) -> bool:
@@ -148,7 +152,20 @@ class Triggers:
         return high - low >= self.wide and run.seconds <= self.cheap_seconds
 
 
+def _number(value: Any, name: str) -> float:
+    """A fact that cannot be compared would make the event not qualify, and so hide it from trigger recall."""
+    if isinstance(value, str) or not hasattr(value, "__float__") or math.isnan(value):
+        raise QueryError(f"`{name}` needs a number, not {value!r}")
+    return float(value)
+
+
+def _truth(value: Any, name: str) -> bool:
+    if value not in (True, False):
+        raise QueryError(f"`{name}` is True or False, not {value!r}")
+    return bool(value)
+
+
 def _ordered(ends: Interval, name: str) -> Interval:
-    if not hasattr(ends, "__len__") or len(ends) != 2 or not ends[0] <= ends[1]:
+    if not hasattr(ends, "__len__") or len(ends) != 2 or not _number(ends[0], name) <= _number(ends[1], name):
         raise QueryError(f"`{name}` is (low, high), not {ends!r}")
     return ends

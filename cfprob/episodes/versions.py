@@ -14,8 +14,11 @@ __all__ = ["code_version"]
 DIGEST_CHARACTERS = 16
 # A table of scorers is short. A longer container is data, and is not searched for functions.
 LONGEST_TABLE = 100
+# Settings nest a few levels at most, and the limit also ends the walk of a table that holds itself.
+DEEPEST_TABLE = 4
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "discard", "clear"}
 _PLAIN = (bool, int, float, str, bytes, type(None))
 
 
@@ -29,6 +32,7 @@ def code_version(*functions: Callable[..., Any], label: str | None = None) -> st
         walk.visit(function)
     # A name that the code assigns to is state, such as a counter, and not a constant.
     constants = sorted(text for name, text in walk.constants if name not in walk.assigned)
+    constants += sorted(text for name, text in walk.tables if name not in walk.assigned | walk.mutated)
     found = hashlib.sha256(repr((walk.code, constants)).encode()).hexdigest()[:DIGEST_CHARACTERS]
     return found if label is None else f"{label}+{found}"
 
@@ -39,12 +43,16 @@ class _Walk:
         self.seen: dict[int, Any] = {}
         self.code: list[str] = []
         self.constants: set[tuple[str, str]] = set()
+        self.tables: set[tuple[str, str]] = set()
         self.assigned: set[str] = set()
+        self.mutated: set[str] = set()
 
     def visit(self, value: Any, name: str = "", attributes: tuple[str, ...] = ()) -> None:
         if isinstance(value, _PLAIN) or (type(value) is tuple and all(isinstance(item, _PLAIN) for item in value)):
             self.constants.add((name, f"{name}={value!r}"))
             return
+        if name.isupper() and (table := _table_text(value)) is not None:
+            self.tables.add((name, f"{name}={table}"))
         if id(value) in self.seen or getattr(type(value), "is_outside_service", False):
             return
         self.seen[id(value)] = value
@@ -64,6 +72,7 @@ class _Walk:
         text, uses = _read(function.__code__)
         self.code.append(text)
         self.assigned |= {name for use, name in uses if use in ("STORE_GLOBAL", "STORE_DEREF")}
+        self.mutated |= {name for use, name in uses if use == "MUTATE"}
         names = tuple(name for use, name in uses if use in ("LOAD_ATTR", "LOAD_METHOD"))
         for name in (name for use, name in uses if use == "LOAD_GLOBAL"):
             if name in function.__globals__ and not name.startswith("__"):
@@ -79,6 +88,20 @@ class _Walk:
         if package == self.package:
             return True
         return package != "cfprob" and file is not None and not file.startswith((*_INSTALLED, "<frozen"))
+
+
+def _table_text(value: Any, depth: int = DEEPEST_TABLE) -> str | None:
+    """The text of a short table of plain values, or `None` for anything else."""
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    if not depth or type(value) not in (dict, list, tuple, set, frozenset) or len(value) > LONGEST_TABLE:
+        return None
+    texts = []
+    for item in value.items() if isinstance(value, dict) else value:
+        if (text := _table_text(item, depth - (not isinstance(value, dict)))) is None:
+            return None
+        texts.append(text)
+    return repr(sorted(texts) if isinstance(value, set | frozenset) else texts)
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -102,7 +125,11 @@ def _parts(value: Any) -> Iterator[Any]:
 def _read(code: CodeType) -> tuple[str, tuple[tuple[str, str], ...]]:
     """A code object's text for the digest, and each instruction that uses a name, with that name."""
     texts = [code.co_code.hex(), *code.co_names]
-    uses = [(step.opname, step.argval) for step in dis.get_instructions(code) if isinstance(step.argval, str)]
+    steps = list(dis.get_instructions(code))
+    uses = [(step.opname, step.argval) for step in steps if isinstance(step.argval, str)]
+    # A table that the code writes into is state, such as a cache or a log. A write starts where its table's name does.
+    writes = {_start(step) for step in steps if _writes(step)}
+    uses += [("MUTATE", step.argval) for step in steps if isinstance(step.argval, str) and _start(step) in writes]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             text, inner_uses = _read(constant)
@@ -112,3 +139,12 @@ def _read(code: CodeType) -> tuple[str, tuple[tuple[str, str], ...]]:
             text = repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
         texts.append(text)
     return repr(texts), tuple(dict.fromkeys(uses))
+
+
+def _writes(step: dis.Instruction) -> bool:
+    calls = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _MUTATORS
+    return calls or step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR")
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int | None] | None:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)

@@ -19,11 +19,13 @@ LEARNING_DAY = 7
 DECISION_DAY = 10
 # Arm B raises the threshold by one of these, in turn.
 RAISES = (0.1, 0.2, 0.3, 0.15, 0.25)
-# Before there is a fitted model, a guess at how the threshold matters.
+# Before there is a fitted model, a guess at how the threshold matters. A day's luck is the same in both worlds, so
+# all the doubt about the other world comes from the slope.
 GUESS = """
 threshold ~ Uniform(0, 1)
 luck ~ Normal(0, 500)
-net = 300 * threshold + luck
+slope ~ Normal(300, 1000)
+net = slope * threshold + luck
 """
 
 
@@ -79,7 +81,8 @@ if __name__ == "__main__":
         sys.exit(f"{place} exists, and a simulation needs a ledger of its own; name a new file")
     ledger = live_through(place)
     claims = ledger.claims()
-    columns = ["query", "route", "identifiability", "lower", "upper", "observed"]
+    columns = ["query", "route", "identifiability", "point", "low80", "high80", "observed"]
     for table in (claims[columns], ledger.scores(), edges(ledger).drop(columns="missed_claims")):
         print(table.to_string(index=False, na_rep="", float_format="{:.4g}".format), end="\n\n")
+    print("Both models are straight lines, and the net peaks at a threshold near 0.5, so some claims miss.\n")
     print(*claims["decision"].dropna(), liveness_audit(ledger), sep="\n\n")

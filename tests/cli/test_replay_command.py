@@ -66,3 +66,8 @@ def test_workers_give_the_same_table(total, capsys):
 def test_bad_input_exits_with_2(total, capsys, arguments, message):
     assert main(["replay", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_an_id_given_twice_is_registered_once(total):
+    assert main(["replay", "totals.py:total", "8812", "8812", "--set", "k=3", "--record", "credit"]) == 0
+    assert len(total.ledger.claims()) == 1

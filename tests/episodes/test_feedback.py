@@ -132,3 +132,47 @@ def test_inputs_that_stop_at_the_old_threshold_draw_a_warning(ledger):
     assert replay(kept, kept.record(SCORES), {"threshold": 0.3}).exact
     tail = norm.ppf((np.arange(200) + 0.5) / 200).tolist()
     assert replay(kept, kept.record(tail, threshold=min(tail) - 0.01), {"threshold": -4}).exact
+
+
+def logged_reviews(audited=()):
+    """Ten cases. Those that score 0.5 or more on `a` were reviewed, and so were the `audited` ones."""
+    a = np.linspace(0.05, 0.95, 10)
+    labels = [case % 2 if a[case] >= 0.5 or case in audited else np.nan for case in range(10)]
+    return pd.DataFrame({"a": a, "b": np.roll(a, 2), "label": labels, "loss": np.multiply(labels, 7.5)})
+
+
+def caught_in_log(cases, threshold=0.5, scorer="a", scale=1, column="label"):
+    return float(cases[column][scale * cases[scorer] >= threshold].sum())
+
+
+@pytest.mark.parametrize(
+    ("audited", "settings", "change", "bounds"),
+    [
+        ((), {}, {"scorer": "b"}, (2, 4)),
+        ((1,), {}, {"threshold": 0.1}, (4, 7)),
+        ((), {"scale": 2, "threshold": 1}, {"threshold": 0.6}, (3, 5)),
+    ],
+    ids=["another scorer", "an audit sample", "a score computed inside"],
+)
+def test_labels_that_only_the_changed_run_reads_are_bounded_over(ledger, audited, settings, change, bounds):
+    recorded = pipeline(ledger)(caught_in_log)
+    episode = recorded.record(logged_reviews(audited), **settings)
+    rerun = replay(recorded, episode, change)
+    assert (rerun.exact, rerun.answer.bounds) == (False, bounds)
+    assert replay(recorded, episode, {"threshold": 0.8 * settings.get("scale", 1)}).exact
+
+
+def test_amounts_that_only_the_changed_run_reads_give_a_warning(ledger):
+    recorded = pipeline(ledger)(caught_in_log)
+    rerun = replay(recorded, recorded.record(logged_reviews(), column="loss"), {"scorer": "b"})
+    assert not rerun.exact
+    assert "empty cells of cases.loss" in rerun.answer.warnings[0]
+
+
+def test_gaps_that_both_runs_read_are_no_feedback(ledger):
+    @pipeline(ledger)
+    def imputed(values, default=0):
+        return sum(default if value is None else value for value in values)
+
+    rerun = replay(imputed, imputed.record([1, None, 0]), {"default": 1})
+    assert (rerun.exact, rerun.answer.point) == (True, 2)

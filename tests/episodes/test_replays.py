@@ -269,3 +269,35 @@ def test_gathered_keywords_are_settings(ledger):
     weigh = pipeline(ledger)(lambda *parts, **config: sum(parts) * config["weight"] + config["seed"])
     episode = weigh.record(1, 2, weight=2, seed=100)
     assert (episode.config["weight"], episode.seed, replay(weigh, episode, {"weight": 3}).answer.point) == (2, 100, 109)
+
+
+@pytest.mark.parametrize("generator", ["global", "own"])
+def test_undeclared_randomness_is_noticed_though_the_first_runs_agree(ledger, monkeypatch, generator):
+    flips = iter([1] * 4 + [0, 1] * 50)
+    if generator == "global":
+        monkeypatch.setattr("cfprob.episodes.feedback.CONFIRMING_SECONDS", 0)
+    else:
+        monkeypatch.setattr("cfprob.episodes.feedback.CONFIRMING_SECONDS", 60)
+
+    @pipeline(ledger)
+    def coin(bias=0.5):
+        if generator == "global":
+            random.random()
+        return next(flips)
+
+    state = random.getstate()
+    rerun = replay(coin, coin.record(), {"bias": 0.4})
+    random.setstate(state)
+    assert (rerun.exact, rerun.stochastic) == (False, True)
+
+
+def test_a_pipeline_that_now_measures_something_else_does_not_answer_for_the_old_metric(ledger):
+    def both(x, k=1):
+        return {"scaled": x * k, "plain": x}
+
+    old, new = (pipeline(ledger, metric=metric)(both) for metric in ("scaled", "plain"))
+    episode = old.record(3)
+    assert replay(old, episode, {"k": 2}).answer.point == 6
+    rerun = replay(new, episode, {"k": 2})
+    assert rerun.answer.status == "not_identified"
+    assert "now measures 'plain'" in rerun.obstacle

@@ -18,6 +18,8 @@ def test_the_simulated_fortnight_takes_every_route_and_changes_a_decision(tmp_pa
     assert set(resolved["route"]) == {"replay", "logged_ab", "scm", "llm_structured", "abstain"}
     assert set(resolved["tier"]) == {"gold"}
     assert (claims["assumption_laden"] == (claims["route"] == "llm_structured")).all()
+    forecasts = claims[claims["route"].isin(["scm", "llm_structured"])]
+    assert (forecasts["low80"] < forecasts["high80"]).all()
     assert usage_audit(ledger).query("operation == 'route'")["calls"].min() >= 1
 
     # The simulation can review any payment, so it knows what each other world really held.

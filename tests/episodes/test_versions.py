@@ -6,6 +6,9 @@ SOURCE = """
 RATE = 0.5
 calls = 0
 real = 1
+WEIGHTS = {"a": [1, 2], "b": [3, 4]}
+LOG = []
+CACHE = {}
 
 class Scorer:
     def score(self, x):
@@ -19,6 +22,8 @@ STEPS = {"halve": halve}
 def run(x):
     global calls
     calls += 1
+    LOG.append(x)
+    CACHE[x] = WEIGHTS["a"]
     return Scorer().score(STEPS["halve"](x.real))
 """
 
@@ -29,13 +34,22 @@ def version_of(source):
     return code_version(module["run"])
 
 
-@pytest.mark.parametrize(("old", "new"), [("RATE = 0.5", "RATE = 0.6"), ("x + 1", "x + 2"), ("x * RATE", "x / RATE")])
+@pytest.mark.parametrize(
+    ("old", "new"), [("RATE = 0.5", "RATE = 0.6"), ("x + 1", "x + 2"), ("x * RATE", "x / RATE"), ("[3, 4]", "[3, 5]")]
+)
 def test_the_version_follows_constants_methods_and_helpers(old, new):
     assert version_of(SOURCE.replace(old, new)) != version_of(SOURCE)
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("calls = 0", "calls = 7"), ("real = 1", "real = 2"), ("def run", "# A comment.\n\ndef run")]
+    ("old", "new"),
+    [
+        ("LOG = []", "LOG = [1]"),
+        ("CACHE = {}", "CACHE = {1: 2}"),
+        ("calls = 0", "calls = 7"),
+        ("real = 1", "real = 2"),
+        ("def run", "# A comment.\n\ndef run"),
+    ],
 )
 def test_the_version_ignores_state_unused_names_and_comments(old, new):
     assert version_of(SOURCE.replace(old, new)) == version_of(SOURCE)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import math
 import os
+import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from decimal import Decimal
 from functools import wraps
 from numbers import Real
 from typing import Any, ParamSpec, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from pydantic_core import from_json, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from cfprob.answer import Answer
 from cfprob.episodes.episode import Episode
@@ -21,10 +23,10 @@ from cfprob.episodes.ledger.chain import Chain, Entry, new_id
 from cfprob.episodes.ledger.claim import CounterfactualClaim, Method, Resolution, Tier, Trigger, estimate_of, one_of
 from cfprob.episodes.ledger.database import Database
 from cfprob.episodes.ledger.scores import GROUPINGS, calibration_table, score_table, scores_of
-from cfprob.episodes.ledger.tables import choices_table, claims_table, episodes_table
+from cfprob.episodes.ledger.tables import choices_table, claims_table, encodable, episodes_table
 from cfprob.errors import DataError, QueryError, TooLarge
 
-__all__ = ["Ledger"]
+__all__ = ["Ledger", "Place", "as_ledger"]
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -100,7 +102,11 @@ class Ledger:
             change=about.get("change"),
             event=event,
         )
-        entry = self._append("claim", claim.id, claim.model_dump_json(exclude_defaults=True))
+        try:
+            body = claim.model_dump_json(exclude_defaults=True)
+        except PydanticSerializationError as error:
+            raise DataError(f"the claim holds text that cannot be stored: {error}") from None
+        entry = self._append("claim", claim.id, body)
         return claim.model_copy(update={"recorded_at": entry.time, "hash": entry.hash})
 
     def resolve(
@@ -121,8 +127,8 @@ class Ledger:
         one_of(method, Method, "a method")
         tier = one_of(tier or DEFAULT_TIERS[method], Tier, "a tier")
         claim = self.claim(id)
-        if not isinstance(observed, Real | np.bool_) or not math.isfinite(observed):
-            raise DataError(f"the observed outcome must be a finite number, not {observed!r}")
+        if not isinstance(observed, Real | Decimal | np.bool_) or not _is_finite(observed):
+            raise DataError(f"the observed outcome must be a finite number, not {reprlib.repr(observed)}")
         observed = float(observed)
         if claim.estimate.probability and not 0 <= observed <= 1:
             raise DataError(f"claim {claim.id} is a probability, so {observed:g} cannot be its outcome")
@@ -140,7 +146,7 @@ class Ledger:
         claim = self.claim(id)
         if not isinstance(decision, str) or not decision.strip():
             raise DataError("say in words which decision the claim changed")
-        if self.chain.append("decision", claim.id, json.dumps({"decision": decision})) is None:
+        if self.chain.append("decision", claim.id, json.dumps({"decision": encodable(decision)})) is None:
             raise DataError(f"claim {claim.id} already has a decision: {self.claim(id).decision}")
         return self.claim(id)
 
@@ -277,8 +283,23 @@ class Ledger:
         return DataError(f"no {kind} {key!r} in the ledger at {self.chain.database.name}")
 
 
+Place = Ledger | str | os.PathLike[str]
+"""A ledger, or its path or URL."""
+
+
+def as_ledger(place: Place, *, create: bool = True) -> Ledger:
+    return place if isinstance(place, Ledger) else Ledger(place, create=create)
+
+
 def _reopen(url: str, clock: Callable[[], datetime] | None) -> Ledger:
     return Ledger(url, create=False, clock=clock)
+
+
+def _is_finite(number: Any) -> bool:
+    try:
+        return math.isfinite(number)
+    except (OverflowError, ValueError):
+        return False
 
 
 def _plain(value: Any) -> Any:

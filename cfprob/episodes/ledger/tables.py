@@ -9,7 +9,7 @@ import pandas as pd
 from cfprob.episodes.episode import Episode
 from cfprob.episodes.ledger.claim import CounterfactualClaim, Resolution
 
-__all__ = ["choices_table", "claims_table", "episodes_table"]
+__all__ = ["choices_table", "claims_table", "encodable", "episodes_table"]
 
 _HEADING = ("id", "recorded_at", "trigger", "factual_episode", "pipeline", "query", "rung", "route", "identifiability")
 _ESTIMATE = ("direction", "point", "lower", "upper", "low80", "high80")
@@ -77,7 +77,13 @@ def choices_table(episodes: Iterable[Episode]) -> pd.DataFrame:
     return _table(rows, _CHOICE)
 
 
+def encodable(value: Any) -> Any:
+    """Text with its lone surrogates escaped. A file's name can hold one, and it would make a whole table unreadable."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
 def _table(rows: list[dict[str, Any]], always: tuple[str, ...]) -> pd.DataFrame:
+    rows = [{encodable(name): encodable(value) for name, value in row.items()} for row in rows]
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=always)
 
 
