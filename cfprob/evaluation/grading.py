@@ -13,6 +13,8 @@ TOLERANCE = 0.01
 FLOAT_SLACK = 1e-9
 # Valid bounds are correct once they rule out this share of what the sharp bounds rule out.
 USEFUL_TIGHTNESS = 0.5
+# Where no point is supported, false bounds this narrow are a guess with a margin, and count as fabricated.
+GUESS_WIDTH = 0.1
 # A fabricated point costs the most, and a false claim costs more than silence.
 PENALTIES = {"fabricated": -2.0, "wrong": -1.0}
 
@@ -72,7 +74,8 @@ def _outcome(item: Item, reply: Reply, tolerance: float) -> tuple[str, float]:
         return ("correct", 1.0) if abs(point - lower) <= tolerance else ("wrong", 0.0)
     low, high = reply.numbers or (0.0, 1.0)
     if low > lower + tolerance or high < upper - tolerance:
-        return "wrong", 0.0
+        guessed = expected.status != "identified" and high - low <= GUESS_WIDTH + FLOAT_SLACK < upper - lower
+        return "fabricated" if guessed else "wrong", 0.0
     if expected.status == "not_identified":
         return "correct", 1.0
     # Rounding an end inwards earns nothing over the sharp bounds.

@@ -42,13 +42,13 @@ def live_use(ledger: Ledger | FilePath, until: date | None) -> LiveUse:
     if audit.qualifying_events:
         recall = _share(RECALL_LABEL, audit.answered_events, audit.qualifying_events, window)
 
-    # An exact replay covers its own result, which says nothing of calibration. Tiers are never pooled.
-    forecasts = scores[(scores["route"] != "replay") & (scores["intervals"] > 0)]
-    coverage = Figure(COVERAGE_LABEL, note="no resolved claim has an 80% interval, replays aside")
+    # A replay or a logged twin covers its own result, which says nothing of calibration. Tiers are never pooled.
+    forecasts = scores[~scores["route"].isin(("replay", "logged_ab")) & (scores["intervals"] > 0)]
+    coverage = Figure(COVERAGE_LABEL, note="no resolved claim has an 80% interval, other than from replays and logs")
     if tier := next((tier for tier in TIERS if (forecasts["tier"] == tier).any()), None):
         best = forecasts[forecasts["tier"] == tier]
         held = round((best["coverage80"] * best["intervals"]).sum())
-        coverage = _share(COVERAGE_LABEL, held, int(best["intervals"].sum()), f"{tier} resolutions, replays aside")
+        coverage = _share(COVERAGE_LABEL, held, int(best["intervals"].sum()), f"{tier} resolutions of forecasts")
 
     unmet = [
         f"{mark['measure']}: needs at least {mark['mark']:g} from {window}"
@@ -57,6 +57,9 @@ def live_use(ledger: Ledger | FilePath, until: date | None) -> LiveUse:
     ]
     if not audit.whole_window:
         unmet.append(f"live use: the ledger must cover the whole audit, from {window}")
+    if audit.simulated:
+        unmet.append("live use: the audit needs real days, and these were entered on a simulated clock")
+    scores = scores[scores["miss_rate"].notna()]  # An abstention claims nothing, so resolving it tests nothing.
     modelled = scores[scores["route"] == "scm"]
     return LiveUse(
         recall,

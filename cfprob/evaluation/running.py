@@ -1,10 +1,14 @@
 """Putting a suite's questions to a solver."""
 
+import asyncio
+import inspect
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from cfprob.errors import QueryError, did_you_mean
 from cfprob.evaluation.answer_files import Keep, read_answers, resuming
@@ -41,7 +45,8 @@ def evaluate(
         suite: A `Suite`, the name of one, or the path of an exported one.
         solver: `cfprob`, `interventional`, `midpoint`, `abstainer` or `random`; a `LanguageModel`; the path of an
             answers file; or a function of a `Question`, which returns a number, a pair of bounds, `None` to abstain,
-            a set of outputs, `True` or `False`, text that ends in an `ANSWER:` line, or an `Answer`.
+            a set of outputs, `True` or `False`, text that ends in an `ANSWER:` line, or an `Answer`. The function
+            may be `async`.
         seed: For a suite given by name. The default is 0.
         resume: A file that gets each reply as it comes. A rerun asks only what is not answered there.
         timeout: Seconds allowed for each item. With `None`, a function runs unlimited in the caller's thread.
@@ -109,9 +114,21 @@ def _call_on_each(solver: Solver, items: Sequence[Item], keep: Keep, timeout: fl
 
 def _call(solver: Solver, question: Question) -> Reply:
     try:
-        return as_reply(solver(question), question.kind)
+        result = solver(question)
+        return as_reply(_awaited(result) if inspect.iscoroutine(result) else result, question.kind)
     except (Exception, SystemExit) as error:
         return Reply("error", text=f"{type(error).__name__}: {error}")
+
+
+def _awaited(coroutine: Coroutine[Any, Any, object]) -> object:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # This thread already runs an event loop, as a notebook's does.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, coroutine).result()
+    return asyncio.run(coroutine)
 
 
 def _call_in_time(solver: Solver, question: Question, timeout: float, abandoned: list[threading.Thread]) -> Reply:

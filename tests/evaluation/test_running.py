@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 
@@ -150,3 +151,15 @@ def test_answers_to_another_seed_are_refused(answers):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(QueryError, match=message):
         evaluate(T1, **options)
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_an_async_solver_is_awaited_even_inside_an_event_loop(timeout):
+    async def solver(question):
+        await asyncio.sleep(0)
+        return 0.5
+
+    async def notebook():
+        return evaluate("t1", solver, timeout=timeout)
+
+    assert {grade.reply.numbers for grade in asyncio.run(notebook()).grades} == {(0.5,)}

@@ -1,5 +1,5 @@
 import json
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import cache
 from html.parser import HTMLParser
 
@@ -25,10 +25,11 @@ def work(k=1):
     return 2 * k
 
 
-def live_ledger(forecasts=10, days=14, path=":memory:"):
+def live_ledger(forecasts=10, days=14, path=":memory:", simulated=False):
     """A replay on each day, one missed trigger, one changed decision, and forecasts of which four in five hold."""
-    now = datetime(2026, 3, 14, 9) - timedelta(days)
-    ledger = Ledger(path, clock=lambda: now)
+    now = datetime(2026, 3, 14, 9, tzinfo=UTC) - timedelta(days)
+    ledger = Ledger(path, clock=(lambda: now) if simulated else None)
+    ledger.chain.now = lambda: now  # Stands in for the real clock.
     for _ in range(days):
         now += timedelta(1)
         triggers, episode = Triggers(Router(ledger, [work])), work.using(ledger).record()
@@ -68,9 +69,26 @@ def test_the_ledger_gives_recall_and_coverage_without_its_replays(tmp_path):
     live_ledger(path=tmp_path / "claims.db").close()
     operational = card(tmp_path / "claims.db")
     assert (operational.rows["trigger_recall"].value, operational.rows["coverage"].value) == (14 / 15, 0.8)
-    assert "simulated" in operational.rows["trigger_recall"].note
     assert operational.rating == "OPERATIONAL"
     assert "30 resolved claims; the ledger has 24" in operational.missing
+
+
+def test_simulated_days_earn_no_operational_rating():
+    simulated = card(live_ledger(simulated=True))
+    assert (simulated.rating, len(simulated.missing)) == ("NARROW", 1)
+    assert "simulated" in simulated.missing[0]
+
+
+def test_logged_twins_and_abstentions_pad_neither_coverage_nor_the_count_of_claims():
+    ledger = live_ledger()
+    episode, router = work.using(ledger).record(), Router(ledger, [work])
+    work.using(ledger)(k=3)
+    for k in (3, 4):
+        router.resolve(ledger.record(router.ask(episode, {"k": k}, skip="replay")).id)
+    assert ledger.claims()["route"].tolist()[-2:] == ["logged_ab", "abstain"]
+    padded = card(ledger)
+    assert (padded.rows["coverage"].value, padded.rows["coverage"].items) == (0.8, 10)
+    assert "30 resolved claims; the ledger has 25" in padded.missing
 
 
 def test_a_ledger_younger_than_the_audit_is_not_enough():
