@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from cfprob.findings import CaseFindings, Finding
+from cfprob.findings import CaseFindings, Deferred, Finding, Interval, resolve
 from cfprob.identifiability.networks import bound_couplings, bound_each
 from cfprob.inference.engines import find_by_engines, find_each_by_engines
 from cfprob.inference.knowledge import missing_knowledge
@@ -34,7 +34,13 @@ def check_knowledge(question: Question, options: Options) -> tuple[str, ...]:
 
     # Fitted laws are estimates, so a table cannot refute them as it can stated ones.
     fitted = _as_fitted(model) if question.tables else None
-    return programs.check_knowledge(fitted.unfitted() if fitted else model, question.tables, options)
+    stated = fitted.unfitted() if fitted else model
+    warnings = programs.check_knowledge(stated, question.tables, options)
+    if question.tables and stated.assumptions:
+        from cfprob.identifiability.numeric.claims import check_claims
+
+        warnings += tuple(check_claims(stated, question.tables, options))
+    return warnings
 
 
 def _as_fitted(model: SCM) -> FittedSCM | None:
@@ -108,14 +114,52 @@ def _tighter(old: Finding, new: Finding) -> Finding:
         interval = old.confidence_interval if same and old.confidence_interval else new.confidence_interval
         return replace(new, warnings=warnings, confidence_interval=interval)
     bounds = max(old.bounds[0], new.bounds[0]), min(old.bounds[1], new.bounds[1])
-    narrower = min(new, old, key=lambda finding: finding.bounds[1] - finding.bounds[0])
-    wider = max(old, new, key=lambda finding: finding.attained[1] - finding.attained[0] if finding.attained else -1)
-    ends = zip(wider.attained or (), bounds, strict=False)
-    sharp = wider.attained is not None and all(abs(inner - outer) <= SHARPNESS_TOLERANCE for inner, outer in ends)
-    attained = bounds if sharp else wider.attained
+    narrower, other = sorted((new, old), key=lambda finding: finding.bounds[1] - finding.bounds[0])
+    if bounds[0] > bounds[1]:
+        # Sampling error has parted them, so the one that claims less stands.
+        return replace(other, warnings=warnings)
+    # A model that lies outside the other's bounds does not fit all that the other used.
+    real = [found for found in (old, new) if found.attained and _holds(bounds, found.attained)]
+    wider = max(real, key=lambda found: found.attained[1] - found.attained[0] if found.attained else 0, default=None)
+    attained = wider.attained if wider else None
+    sharp = attained is not None and _holds(attained, bounds)
     return replace(
-        narrower, bounds=bounds, sharp=sharp, attained=attained, witnesses=wider.witnesses, warnings=warnings
+        narrower,
+        bounds=bounds,
+        sharp=sharp,
+        attained=bounds if sharp else attained,
+        witnesses=wider and wider.witnesses,
+        confidence_interval=Deferred(_joint_interval, narrower, other),
+        values=Deferred(_common_values, old.values, new.values),
+        interval80=Deferred(_common_range, old.interval80, new.interval80),
+        assumptions=tuple(dict.fromkeys(old.assumptions + new.assumptions)),
+        warnings=warnings,
     )
+
+
+def _holds(outer: Interval, inner: Interval) -> bool:
+    return outer[0] - SHARPNESS_TOLERANCE <= inner[0] and inner[1] <= outer[1] + SHARPNESS_TOLERANCE
+
+
+def _joint_interval(narrower: Finding, other: Finding) -> Interval | None:
+    """Two intervals cannot be intersected at their own level, but bounds with no sampling error can cut one."""
+    if interval := resolve(narrower.confidence_interval):
+        return interval
+    if _holds(other.bounds, narrower.bounds):
+        return None
+    return (interval := resolve(other.confidence_interval)) and _common_range(interval, narrower.bounds)
+
+
+def _common_values(*findings: Any) -> frozenset[Any] | None:
+    known = [values for values in map(resolve, findings) if values is not None]
+    return frozenset.intersection(*known) or frozenset.union(*known) if known else None
+
+
+def _common_range(*findings: Any) -> Interval | None:
+    if not (known := [ends for ends in map(resolve, findings) if ends]):
+        return None
+    lows, highs = zip(*known, strict=True)
+    return (max(lows), min(highs)) if max(lows) <= min(highs) else (min(lows), max(highs))
 
 
 def _abstention(question: Question) -> Finding:

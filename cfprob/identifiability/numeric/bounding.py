@@ -19,7 +19,7 @@ from cfprob.identifiability.numeric.binning import bound_by_bins
 from cfprob.identifiability.numeric.coarsening import numeric_variables, usable_tables, without_numbers
 from cfprob.identifiability.numeric.means import bound_means
 from cfprob.identifiability.numeric.pairs import bound_pair, pairing_of
-from cfprob.identifiability.numeric.shapes import direction, is_event
+from cfprob.identifiability.numeric.shapes import direction, is_event, range_on
 from cfprob.identifiability.numeric.single_case import bound_single_case
 from cfprob.identifiability.programs import find_bounds
 from cfprob.inference.estimates import CENTRAL_80
@@ -122,6 +122,8 @@ def _by_finite_part(question: Question, options: Options) -> Finding | None:
 
 
 def _bound(question: Question, outcome: str, options: Options) -> Finding | None:
+    if found := _settled_by_range(question):
+        return found
     coarse = _can_coarsen(question, outcome)
     if coarse and (found := bound_means(split_terms(question) or question, outcome, options)):
         return found
@@ -133,6 +135,16 @@ def _bound(question: Question, outcome: str, options: Options) -> Finding | None
         if best and best.sharp:
             return best
     return _intersection(best, _term_by_term(question, outcome, options)) if len(question.terms) > 1 else best
+
+
+def _settled_by_range(question: Question) -> Finding | None:
+    """One term with no condition, such as the chance of a value that lies outside the declared range."""
+    if question.sources != (question.query,) or question.sources[0].given:
+        return None
+    [term] = question.terms
+    box = {key: (term.nodes[key].domain.low, term.nodes[key].domain.high) for key in names_in(term.outcome)}
+    low, high = range_on(term.outcome, box)
+    return Finding((low, high), identified=True, method="range of the domains") if low == high else None
 
 
 def _intersection(old: Finding | None, new: Finding | None) -> Finding | None:

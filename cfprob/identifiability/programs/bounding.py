@@ -9,9 +9,11 @@ from cfprob.errors import TooLarge
 from cfprob.findings import Deferred, Finding, Interval, Step
 from cfprob.identifiability.programs.confidence import confidence_interval
 from cfprob.identifiability.programs.expansion import NotFinite
+from cfprob.identifiability.programs.knowledge import GRAPH
 from cfprob.identifiability.programs.linear import End, Infeasible
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.outcomes import possible_values, widest_interval80
+from cfprob.identifiability.programs.overlaps import RealModel, real_models
 from cfprob.identifiability.programs.polynomials import combine
 from cfprob.identifiability.programs.program import Budget
 from cfprob.identifiability.programs.search import Search, compile_question, open_search
@@ -32,6 +34,8 @@ ARITHMETIC = 1e-13
 SAME_DIGITS = 1e-4
 LUCKY = "the bounds meet only because of the counts in this sample; other counts would leave a gap"
 CONDITION_WORK_SHARE = 0.02
+# Branch and bound seldom closes a relaxation of overlapping hidden causes, and its first nodes gain the most.
+RELAXATION_WORK_SHARE = 0.1
 
 
 def find_bounds(question: Question, options: Options) -> Finding | None:
@@ -48,6 +52,8 @@ def find_bounds(question: Question, options: Options) -> Finding | None:
     budget = Budget(options)
     try:
         search = open_search(question, *compile_question(question, budget), budget)
+        if search.touches(search.loose) and any(row.source == GRAPH for row in search.main.constraints):
+            search.solver.node_share = RELAXATION_WORK_SHARE
         return _finding(question, options, search, search.solver.extremes(search.objective))
     except NotFinite:
         return None
@@ -84,12 +90,20 @@ def _finding(question: Question, options: Options, search: Search, ends: tuple[E
     values = sorted(end.value for end in ends if end.point) if search.tight else []
     attained = bounds if sharp else (max(values[0], bounds[0]), min(values[-1], bounds[1])) if values else None
     warnings = [*search.warnings, *[LUCKY] * (meet and not identified), *[MAY_BE_ZERO] * _may_be_zero(search)]
-    if not sharp and search.whole and not search.tight and search.loose:
-        warnings.append(f"the bounds do not use all that is known about {', '.join(sorted(search.loose)[:6])}")
-    witnesses = None
+    structure, slots, witnesses = search.knowledge.structure, search.main.unknowns.slots, None
     if search.tight and not search.loose and search.rest and lower.point and upper.point:
         points = [point.beside(search.rest) for point in (lower.point, upper.point)]
-        witnesses = Deferred(witnesses_of, search.knowledge.structure, list(search.main.unknowns.slots), points)
+        witnesses = Deferred(witnesses_of, structure, list(slots), points)
+    elif not identified and (real := _real_models(search, bounds, SHARP_GAP * unit, sharp)):
+        models, complete = real
+        low, high = (min(max(model.value, bounds[0]), bounds[1]) for model in models)
+        if max(low - bounds[0], bounds[1] - high) <= SHARP_GAP * unit:
+            sharp, (low, high) = True, bounds
+        if attained is None or low <= attained[0] and attained[1] <= high:
+            attained, points, draws = (low, high), [m.point for m in models], [m.draws for m in models]
+            witnesses = Deferred(witnesses_of, structure, list(slots), points, draws) if complete else None
+    if not sharp and search.whole and not search.tight and search.loose:
+        warnings.append(f"the bounds do not use all that is known about {', '.join(sorted(search.loose)[:6])}")
     interval = (
         Deferred(confidence_interval, question, options, bounds, ends, search.deviance, linear) if sampled else None
     )
@@ -107,6 +121,17 @@ def _finding(question: Question, options: Options, search: Search, ends: tuple[E
         warnings=tuple(warnings),
         diagnostics={"constraints": len(search.main.constraints), "response_types": _type_count(search)},
     )
+
+
+def _real_models(
+    search: Search, bounds: Interval, near: float, sharp: bool
+) -> tuple[tuple[RealModel, RealModel], bool] | None:
+    """Two models from local search, where the program gave none, and whether they hold all that is known."""
+    program, loose = search.knowledge.program(search.objective.polynomials, graph=False)
+    if not search.whole or search.touches(loose) or sharp and (loose or not search.loose):
+        return None
+    models = real_models(search.knowledge.structure, program, search.objective, bounds, near, search.solver.budget)
+    return models and (models, not loose)
 
 
 def _snapped(end: float, limits: Sequence[float], tolerance: float) -> float:

@@ -23,8 +23,10 @@ from cfprob.language.trees import Operation, Term, names_in
 from cfprob.model.observations import Observations
 from cfprob.model.scm import SCM, Assumption
 
-__all__ = ["Knowledge", "gather", "possible"]
+__all__ = ["GRAPH", "Knowledge", "gather", "possible"]
 
+# The source of the rows that keep hidden causes independent.
+GRAPH = "the graph"
 # Independence between hidden causes takes one product for each pair of their response types.
 MAX_INDEPENDENCE_ROWS = 1024
 # Fewer are worth their cost where they cannot make the bounds sharp.
@@ -59,10 +61,13 @@ class Knowledge:
     def with_constraints(self, constraints: Iterable[Constraint]) -> Knowledge:
         return replace(self, constraints=tuple(constraints))
 
-    def program(self, polynomials: Sequence[Polynomial] = (), exact: bool = True) -> tuple[Program, set[str]]:
+    def program(
+        self, polynomials: Sequence[Polynomial] = (), exact: bool = True, graph: bool = True
+    ) -> tuple[Program, set[str]]:
         """The constraints with those that the slots in use bring, and the variables for which that is not all.
 
-        `exact` takes the samples as exact, so that a known coupling of their laws is a number.
+        `exact` takes the samples as exact, so that a known coupling of their laws is a number. Without `graph`, the
+        caller must keep the hidden causes of a district independent.
         """
         program, loose = Program(self.unknowns, self.constraints), set(self.unused)
         atoms = [index for index in program.mentioned(polynomials) if index in self.unknowns.patterns]
@@ -79,7 +84,7 @@ class Knowledge:
             pins = program.with_constraints(row for row in rows if exact or not row.sampled).presolved()[1]
             for name in coupled:
                 rows += self._coupling_rows(name, slots_of[name], atoms, pins, loose)
-        for district in dict.fromkeys(self.structure.district[name] for name in slots_of):
+        for district in dict.fromkeys(self.structure.district[name] for name in slots_of) if graph else ():
             rows += self._independence_rows(district, slots_of, loose)
         return program.with_constraints(rows), loose
 
@@ -123,31 +128,49 @@ class Knowledge:
     ) -> Iterator[Constraint]:
         """Variables that only one hidden cause reaches are independent of all that it does not reach.
 
-        That is everything when each variable is reached by one of the district's causes or by all of them.
+        That is everything when each variable is reached by one of the district's causes or by all of them. In other
+        shapes the rows only narrow the outer bounds, and the ones kept are those that a root's known law makes linear.
         """
         causes = self.structure.causes_in(district)
         if len(causes) < 2:
             return
         reach = {name: sum(name in cause for cause in causes) for name in district}
-        most = MAX_INDEPENDENCE_ROWS
+        most, done = MAX_INDEPENDENCE_ROWS, set()
         if any(1 < count < len(causes) for count in reach.values()):
             loose.update(district)
             most = MAX_PARTIAL_ROWS
-        done = set()
+            for own, rest in self._known_roots(district, slots_of):
+                done.add((own, rest))
+                yield from self._independent(own, rest)
         for cause in causes:
             own = tuple(
                 slot for name in district if name in cause and reach[name] == 1 for slot in slots_of.get(name, ())
             )
             rest = tuple(slot for name in district if name not in cause for slot in slots_of.get(name, ()))
-            if not own or not rest or (rest, own) in done:
+            if not own or not rest or not done.isdisjoint([(own, rest), (rest, own)]):
                 continue
             done.add((own, rest))
             if math.prod(self.unknowns.slots[slot].size for slot in own + rest) > most:
                 loose.update(district)
                 continue
-            for left, right in itertools.product(self._types(own), self._types(rest)):
-                one, other, both = (unknown(self.unknowns.atom(pattern)) for pattern in (left, right, left + right))
-                yield Constraint(combine([(1, both), (-1, multiply(one, other))]), 0, 0, "the graph")
+            yield from self._independent(own, rest)
+
+    def _known_roots(
+        self, district: Sequence[str], slots_of: Mapping[str, list[int]]
+    ) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+        """The one slot of each variable whose law is known, and the slots that share no hidden cause with it."""
+        pins = Program(self.unknowns, self.constraints).presolved()[1]
+        for name in (name for name in district if len(slots_of.get(name, ())) == 1):
+            own, near = tuple(slots_of[name]), frozenset().union(*self.structure.causes_in([name]))
+            rest = tuple(slot for other in district if other not in near for slot in slots_of.get(other, ()))
+            small = math.prod(self.unknowns.slots[slot].size for slot in own + rest) <= MAX_INDEPENDENCE_ROWS
+            if rest and small and all(self.unknowns.atom(pattern) in pins for pattern in self._types(own)):
+                yield own, rest
+
+    def _independent(self, own: Sequence[int], rest: Sequence[int]) -> Iterator[Constraint]:
+        for left, right in itertools.product(self._types(own), self._types(rest)):
+            one, other, both = (unknown(self.unknowns.atom(pattern)) for pattern in (left, right, left + right))
+            yield Constraint(combine([(1, both), (-1, multiply(one, other))]), 0, 0, GRAPH)
 
     def _types(self, slots: Sequence[int]) -> list[Pattern]:
         return list(itertools.product(*([(slot, v) for v in range(self.unknowns.slots[slot].size)] for slot in slots)))

@@ -53,9 +53,13 @@ class Search:
     @property
     def tight(self) -> bool:
         """Whether every point of the main program is a model that fits the knowledge."""
+        return self.whole and self.rest is not None and not self.touches(self.loose)
+
+    def touches(self, variables: set[str]) -> bool:
+        """Whether any of these variables is in a district of the main program."""
         slots, district = self.main.unknowns.slots, self.knowledge.structure.district
         names = {slots[slot].variable for slot in self.main.unknowns.slots_of(self.solver.indices)}
-        return self.whole and self.rest is not None and all(self.loose.isdisjoint(district[name]) for name in names)
+        return any(not variables.isdisjoint(district[name]) for name in names)
 
 
 def compile_question(question: Question, budget: Budget) -> tuple[Knowledge, Objective]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from cfprob.identifiability.programs.expansion import distinct_rows, law_table
+from cfprob.identifiability.programs.hidden_states import Draw
 from cfprob.identifiability.programs.program import Mixture, Point, Slot
 from cfprob.identifiability.programs.structure import Structure
 from cfprob.language import trees
@@ -26,14 +27,17 @@ DECIMALS = 14
 MAX_LISTED_STATES = 16
 
 
-def witnesses_of(structure: Structure, slots: Sequence[Slot], points: Sequence[Point]) -> tuple[SCM, ...] | None:
+def witnesses_of(
+    structure: Structure, slots: Sequence[Slot], points: Sequence[Point], draws: Sequence[Sequence[Draw]] = ((), ())
+) -> tuple[SCM, ...] | None:
+    """`draws` holds, for each point, the districts whose hidden causes have states of their own."""
     domains = structure.model.binder.domains
     rewritten = structure.free.union(slot.variable for slot in slots)
     if any(math.prod(domains[p].size for p in structure.parents[name]) > MAX_SETTINGS for name in rewritten):
         return None
     if any(structure.model.variables[name].mechanism and structure.district[name][1:] for name in structure.free):
         return None  # Its mechanism reads a shared cause that the program has replaced.
-    return tuple(_Writer(structure, slots, point).model() for point in points)
+    return tuple(_Writer(structure, slots, *found).model() for found in zip(points, draws, strict=True))
 
 
 def _categorical(weights: np.ndarray) -> Operation:
@@ -43,7 +47,8 @@ def _categorical(weights: np.ndarray) -> Operation:
 class _Writer:
     """Each district gets a hidden noise whose states are response types. A slot that nothing read is constant."""
 
-    def __init__(self, structure: Structure, slots: Sequence[Slot], point: Point) -> None:
+    def __init__(self, structure: Structure, slots: Sequence[Slot], point: Point, draws: Sequence[Draw]) -> None:
+        self.draws = draws
         self.structure, self.variables, self.slots = structure, structure.model.variables, list(slots)
         self.taken, self.mixtures = set(self.variables), dict[tuple[str, ...], list[Mixture]]()
         for mixture in point.mixtures:
@@ -72,9 +77,12 @@ class _Writer:
             elif name == structure.district[name][0]:
                 district = structure.district[name]
                 lines += [self.variables[member].domain.line(member) for member in district]
-                lines += (
-                    self._coupled(name) if structure.coupling(name) and len(district) == 1 else self._typed(district)
-                )
+                if draws := [draw for draw in self.draws if not draw.causes[0].isdisjoint(district)]:
+                    lines += self._drawn(district, draws)
+                elif structure.coupling(name) and len(district) == 1:
+                    lines += self._coupled(name)
+                else:
+                    lines += self._typed(district)
         return SCM(lines, {name: mechanism for name, mechanism in source.mechanisms.items() if name not in rewritten})
 
     def _settings(self, name: str, read: Mapping[tuple[float, ...], object]) -> list[tuple[float, ...]]:
@@ -128,6 +136,26 @@ class _Writer:
                 setting: _steps(noise, [domain.decode(c) for c in domain.codes[column[examples]]])
                 for setting, column in own[name].items()
             }
+            yield trees.EquationLine(name, self._table(name, steps, Constant(domain.decode(domain.codes[0]))))
+
+    def _drawn(self, district: Sequence[str], draws: Sequence[Draw]) -> Iterator[Statement]:
+        """A noise for each hidden cause, and response types that are drawn given the causes that reach a variable."""
+        causes, entries = {}, {name: dict[tuple[float, ...], Expression]() for name in district}
+        for draw in draws:
+            if not draw.slots:
+                causes[draw.causes[0]] = noise = self._fresh([name for name in district if name in draw.causes[0]])
+                yield from _noise_lines(noise, _categorical(draw.laws))
+                continue
+            name, used = self.slots[draw.slots[0]].variable, draw.laws.reshape(-1, len(draw.types)).any(axis=0)
+            noise, domain, keys = self._fresh([name]), self.variables[name].domain, np.ndindex(draw.laws.shape[:-1])
+            laws = {key: _categorical(draw.laws[key][used]) for key in keys}
+            read = tuple(Name(causes[cause], backticked=True) for cause in draw.causes)
+            yield from _noise_lines(noise, Lookup(read, tuple(laws), tuple(laws.values())))
+            yield trees.CouplingLine(noise, "rank")
+            for slot, values in zip(draw.slots, draw.types[used].T, strict=True):
+                entries[name][self.slots[slot].setting] = _steps(noise, list(map(domain.decode, domain.codes[values])))
+        for name, steps in entries.items():
+            domain = self.variables[name].domain
             yield trees.EquationLine(name, self._table(name, steps, Constant(domain.decode(domain.codes[0]))))
 
     def _independent_groups(

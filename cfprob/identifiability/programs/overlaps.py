@@ -1,0 +1,196 @@
+"""Local search for real models near the outer bounds, where a district's hidden causes overlap.
+
+The constraints' misses and the distance to a bound make one least-squares problem, in which the distance counts for
+less and less. Each parameter is the square of a free number, so that the search can reach zero and stay in its simplex.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from cfprob.errors import TooLarge
+from cfprob.findings import Interval
+from cfprob.identifiability.programs.hidden_states import Draw, Layout, products_but_one
+from cfprob.identifiability.programs.objective import Objective
+from cfprob.identifiability.programs.polynomials import ONE, Polynomial, degree
+from cfprob.identifiability.programs.program import Budget, Point, Program
+from cfprob.identifiability.programs.structure import Structure
+from cfprob.language.evaluation import evaluate
+
+__all__ = ["RealModel", "real_models"]
+
+# The states of each hidden cause in successive starts. A larger budget goes round again.
+STATES = (3, 4, 6)
+# The weight on the distance to the bound, stage by stage, and the steps in each stage.
+PULLS = (0.1, 0.03, 0.01, 0.002)
+STEPS = 20
+# A model within this share of the bounds' width may well reach the bound, and is given some more stages.
+CLOSE, LAST_STAGES = 0.01, 4
+# Each stage first adds this much noise for each unit of its weight, since a parameter at zero would stay there.
+STIR = 0.1
+# Cells filled, for each end: a few seconds. A step costs at least its overhead, and must leave room for a whole start.
+MAX_WORK = 4e8
+STEP_OVERHEAD, FACTOR_COST = 100_000, 10
+STEPS_PER_START = STEPS * (len(PULLS) + LAST_STAGES)
+# A real model misses no constraint by more than this share of its rarest condition's probability, which is no less
+# than `RAREST`.
+FIT = 1e-7
+RAREST = 1e-7
+# A parameter below this is on its way to zero, and is put there so that what is forbidden never happens.
+VANISHING = 1e-6
+# Levenberg and Marquardt's damping: where it starts, and its limits.
+DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-13, 1e3
+# A sum of squares that is rounding alone, and the share of it that a step must remove to be worth another.
+SOLVED = 1e-22
+PROGRESS = 1e-7
+DIFFERENCE_STEP = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class RealModel:
+    value: float
+    point: Point
+    draws: tuple[Draw, ...]
+
+
+def real_models(
+    structure: Structure, program: Program, objective: Objective, bounds: Interval, near: float, budget: Budget
+) -> tuple[RealModel, RealModel] | None:
+    """The lowest and the highest model found. The search for an end stops once it is `near` its bound."""
+    rng, found = np.random.default_rng(budget.seed), list[RealModel]()
+    indices = program.mentioned(objective.polynomials)
+    sides = [*objective.polynomials, *(row.polynomial for row in program.constraints)]
+    overhead = STEP_OVERHEAD + FACTOR_COST * sum(len(side) * degree(side) for side in sides) + len(indices) * len(sides)
+    if STEPS_PER_START * (overhead + len(indices) ** 2) > MAX_WORK * budget.scale:
+        return None
+    unit = max(bounds[1] - bounds[0], near / PULLS[-1]) if math.isfinite(bounds[1] - bounds[0]) else 1.0
+    for bound, side in zip(bounds, (-1, 1), strict=True):
+        work = MAX_WORK * budget.scale
+        for start in range(math.ceil(len(STATES) * budget.scale)):
+            if any(side * (bound - model.value) <= near for model in found) or not budget.seconds_left:
+                break
+            with suppress(TooLarge, np.linalg.LinAlgError), np.errstate(all="ignore"):
+                layout = Layout(structure, program, indices, STATES[start % len(STATES)], rng)
+                work -= STEPS_PER_START * (overhead + layout.cells * (1 + len(program.constraints) / 100))
+                if work < 0:
+                    break
+                found += _Fit(layout, program, objective, budget).towards(bound, side, unit, rng)
+    return (min(found, key=lambda m: m.value), max(found, key=lambda m: m.value)) if found else None
+
+
+class _Polynomials:
+    """Many polynomials, evaluated together with their slopes."""
+
+    def __init__(self, polynomials: Sequence[Polynomial], column: dict[int, int]) -> None:
+        terms = [(row, monomial, value) for row, part in enumerate(polynomials) for monomial, value in part.items()]
+        length, self.shape = max(1, *(len(m) for _, m, _ in terms)), (len(polynomials), len(column) + 1)
+        padded = [[column[index] for index in m] + [len(column)] * (length - len(m)) for _, m, _ in terms]
+        self.factors, self.rows = np.array(padded).T, np.array([row for row, _, _ in terms])
+        self.coefficients = np.array([value for _, _, value in terms])
+
+    def at(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        factors = np.append(values, 1.0)[self.factors]
+        totals = np.bincount(self.rows, self.coefficients * factors.prod(axis=0), self.shape[0])
+        rates = np.concatenate([self.coefficients * others for others in products_but_one(list(factors))])
+        slopes = np.bincount((self.rows * self.shape[1] + self.factors).ravel(), rates, math.prod(self.shape))
+        return totals, slopes.reshape(self.shape)[:, :-1]
+
+
+class _Fit:
+    """The ratios that it follows are the constraints, then the conditions that must be possible, then the terms."""
+
+    def __init__(self, layout: Layout, program: Program, objective: Objective, budget: Budget) -> None:
+        self.layout, self.objective, self.budget = layout, objective, budget
+        self.rows = [row for row in program.constraints if row.kind not in ("positive", "likelihood")]
+        self.conditions = [row.polynomial for row in program.constraints if row.kind == "positive"]
+        self.conditions += [term.bottom for term in objective.terms]
+        tops = [*(row.polynomial for row in self.rows), *self.conditions, *(term.top for term in objective.terms)]
+        bottoms = [*(row.scale or ONE for row in self.rows), *[ONE] * len(self.conditions)]
+        self.sides = _Polynomials([*tops, *bottoms, *(term.bottom for term in objective.terms)], layout.column)
+        self.low, self.high = np.array([(row.low, row.high) for row in self.rows]).reshape(-1, 2).T
+        self.starts = np.array(layout.starts)
+        self.simplex = np.repeat(np.arange(len(self.starts)), np.diff([*layout.starts, layout.size]))
+
+    def towards(self, bound: float, side: int, unit: float, rng: np.random.Generator) -> list[RealModel]:
+        """A model from one random start, if the search settles on one."""
+        parameters = self._normalised(rng.exponential(size=self.layout.size) ** 2)
+        if not math.isfinite(bound):
+            parameters = self._descend(parameters, 0.0, 0.0)
+            value = self.objective.at(self.layout.model(parameters)[0].values)
+            unit = 10 * (1 + abs(value))
+            bound = value + side * unit
+        for pull in PULLS:
+            stirred = parameters + STIR * pull * self._normalised(rng.exponential(size=self.layout.size))
+            parameters = self._descend(self._normalised(stirred), bound, pull / unit)
+        for _ in range(LAST_STAGES):
+            if not abs(self.objective.at(self.layout.model(parameters)[0].values) - bound) < CLOSE * unit:
+                break
+            parameters = self._descend(parameters, bound, PULLS[1] / unit)
+        parameters = self._descend(parameters, 0.0, 0.0)
+        # Dropping the vanishing types can also drop the only cases that meet a rare condition.
+        for cut in (VANISHING, VANISHING**1.5):
+            cleared = self._descend(self._normalised(parameters * (parameters > cut)), 0.0, 0.0)
+            point, draws = self.layout.model(cleared)
+            if self._fits(cleared) and math.isfinite(value := self.objective.at(point.values)):
+                return [RealModel(value, point, draws)]
+        return []
+
+    def _fits(self, parameters: np.ndarray) -> bool:
+        ratios = self._ratios(parameters)[0]
+        levels, rarest = ratios[: len(self.rows)], ratios[len(self.rows) :][: len(self.conditions)].min(initial=1)
+        allowed = np.array([0.0 if row.kind == "never" else FIT * rarest for row in self.rows])
+        return bool(rarest >= RAREST and (np.abs(levels - levels.clip(self.low, self.high)) <= allowed).all())
+
+    def _normalised(self, weights: np.ndarray) -> np.ndarray:
+        return weights / np.add.reduceat(weights, self.starts)[self.simplex]
+
+    def _ratios(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The ratios, their slopes along the unknowns, and the unknowns' slopes along the parameters."""
+        values, inner = self.layout.unknowns(parameters)
+        totals, slopes = self.sides.at(values)
+        half = len(totals) // 2
+        ratios = totals[:half] / totals[half:]
+        return ratios, (slopes[:half] - ratios[:, None] * slopes[half:]) / totals[half:, None], inner
+
+    def _misses(self, parameters: np.ndarray, bound: float, pull: float) -> tuple[np.ndarray, np.ndarray]:
+        """How far each constraint and the bound are missed, and the slopes of that within the simplices."""
+        (ratios, outer, inner), count, terms = self._ratios(parameters), len(self.rows), len(self.objective.terms)
+        misses = ratios[:count] - ratios[:count].clip(self.low, self.high)
+        slopes = outer[:count] * ((misses != 0) | (self.low == self.high))[:, None]
+        if pull:
+            nudged = ratios[-terms:, None] + DIFFERENCE_STEP * np.eye(terms, terms + 1, 1)
+            results = evaluate(self.objective.formula, {str(position): row for position, row in enumerate(nudged)})
+            misses = np.append(misses, pull * (results[0] - bound))
+            slopes = np.vstack([slopes, pull * (results[1:] - results[0]) / DIFFERENCE_STEP @ outer[-terms:]])
+        slopes = slopes @ inner
+        return misses, slopes - np.add.reduceat(slopes * parameters, self.starts, axis=1)[:, self.simplex]
+
+    def _descend(self, parameters: np.ndarray, bound: float, pull: float) -> np.ndarray:
+        (misses, slopes), damping = self._misses(parameters, bound, pull), DAMPING * (pull or DAMPING)
+        for _ in range(STEPS):
+            error = misses @ misses
+            if not error > SOLVED or damping > MOST_DAMPING or not self.budget.seconds_left:
+                break
+            roots = np.sqrt(parameters)
+            rates = 2 * roots * slopes
+            # The second term is the square's own curvature, which brings a parameter to zero in one step.
+            eased = rates / (damping + 2 * np.abs(misses @ slopes))
+            system = eased @ rates.T + np.eye(len(misses))
+            expected = np.linalg.solve(system, misses)
+            roots = roots - expected @ eased
+            # A second step along the same slopes undoes the error that the constraints' curves put into the first.
+            surprise = self._misses(self._normalised(roots**2), bound, pull)[0] - expected
+            trial = self._normalised((roots - np.linalg.solve(system, surprise) @ eased) ** 2)
+            tried = self._misses(trial, bound, pull)
+            if not tried[0] @ tried[0] < error:
+                damping *= 6
+                continue
+            parameters, (misses, slopes), damping = trial, tried, max(damping / 3, LEAST_DAMPING)
+            if misses @ misses > error * (1 - PROGRESS):
+                break
+        return parameters
