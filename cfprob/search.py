@@ -33,10 +33,9 @@ def check_knowledge(question: Question, options: Options) -> tuple[str, ...]:
     from cfprob.identifiability import programs
 
     # Fitted laws are estimates, so a table cannot refute them as it can stated ones.
-    fitted = _as_fitted(model) if question.tables else None
-    stated = fitted.unfitted() if fitted else model
-    warnings = programs.check_knowledge(stated, question.tables, options)
-    if question.tables and stated.assumptions:
+    stated = fitted.unfitted() if (fitted := _as_fitted(model)) else model
+    warnings = programs.check_knowledge(stated if question.tables else model, question.tables, options)
+    if stated.assumptions and not all(variable.domain.finite for variable in stated.variables.values()):
         from cfprob.identifiability.numeric.claims import check_claims
 
         warnings += tuple(check_claims(stated, question.tables, options))

@@ -33,15 +33,20 @@ SHARE_OF_BUDGET = 0.25
 def assumptions_to_try(
     question: Question, options: Options, find: Callable[[Question, Options], Finding]
 ) -> Iterator[Experiment]:
-    """Those that the tables refute are left out."""
+    """Those that the tables or the stated laws refute are left out."""
     domains = {node.variable.name: node.domain for term in question.terms for node in term.nodes.values()}
     sizes = [domain.size for domain in domains.values() if domain.finite]
     small = math.prod(sizes) <= MOST_CELLS_TO_TRY and max(sizes, default=0) <= MOST_LEVELS_TO_TRY
     quick, cost = replace(options, budget=options.budget * SHARE_OF_BUDGET), options.costs.get("assume", 1.0)
     tries_left = MOST_TRIES if small else 0
+    numeric = not all(variable.domain.finite for variable in question.model.variables.values())
     for step in (*_gaps(question), *_ranges(question), *_monotonicities(question), *_couplings(question)):
         try:
             changed = question.with_model(question.model.extend(step.line)) if step.line else _at_random(question)
+            if numeric and len(changed.model.assumptions) > len(question.model.assumptions):
+                from cfprob.identifiability.numeric.claims import check_claims
+
+                list(check_claims(changed.model, changed.tables, quick))
             if not any(map(missing_knowledge, changed.terms)) and not question.model.assumptions:
                 width: float | None = 0.0
             elif tries_left:

@@ -74,7 +74,8 @@ def bound_means(question: Question, outcome: str, options: Options) -> Finding |
     tight = plain and (common == Name(outcome) or is_event(common))
     identified = found.identified and not any(open_ends)
     missing = (
-        f"{outcome} has no declared range, and that is what is missing: add a line such as '{outcome} in [0, 100]'"
+        f"{outcome} has no declared range, and that is what is missing for finite bounds: "
+        f"add a line such as '{outcome} in [0, 100]'"
     )
     return Finding(
         bounds,

@@ -41,8 +41,9 @@ STEPS_PER_START = STEPS * (len(PULLS) + LAST_STAGES)
 # than `RAREST`.
 FIT = 1e-7
 RAREST = 1e-7
-# A parameter below this is on its way to zero, and is put there so that what is forbidden never happens.
-VANISHING = 1e-6
+# Parameters below a cut are put at zero, so that what is forbidden never happens. One cut may leave such a type in,
+# and another drop the only cases that meet a rare condition, so several are tried.
+CUTS = (1e-6, 1e-4, 1e-9, 3e-3)
 # Levenberg and Marquardt's damping: where it starts, and its limits.
 DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-13, 1e3
 # A sum of squares that is rounding alone, and the share of it that a step must remove to be worth another.
@@ -132,8 +133,7 @@ class _Fit:
                 break
             parameters = self._descend(parameters, bound, PULLS[1] / unit)
         parameters = self._descend(parameters, 0.0, 0.0)
-        # Dropping the vanishing types can also drop the only cases that meet a rare condition.
-        for cut in (VANISHING, VANISHING**1.5):
+        for cut in CUTS:
             cleared = self._descend(self._normalised(parameters * (parameters > cut)), 0.0, 0.0)
             point, draws = self.layout.model(cleared)
             if self._fits(cleared) and math.isfinite(value := self.objective.at(point.values)):

@@ -198,6 +198,17 @@ def _broken(conflict: Program, budget: Budget) -> str:
         return f": the model gives {worst.label} = {_share(worst, {}):.4g}, where {worst.source} has {worst.low:.4g}"
     if any(row.scale is not None for row in cells) or not conflict.linear:
         return ""
+    same: dict[str, list[Constraint]] = {}
+    for row in cells:
+        same.setdefault(row.label, []).append(row)
+    pairs = [(min(rows, key=lambda row: row.low), max(rows, key=lambda row: row.low)) for rows in same.values()]
+    if apart := [pair for pair in pairs if pair[0].source != pair[1].source]:
+        one, other = max(apart, key=lambda pair: pair[1].low / pair[0].low)
+        draws = conflict.with_constraints(
+            row for row in conflict.constraints if row.stratum in (one.stratum, other.stratum)
+        )
+        if _fit(draws, budget, FALSE_ALARMS).refuted:
+            return f": {one.label} is {one.low:.4g} in {one.source} and {other.low:.4g} in {other.source}"
     others = [row for row in conflict.constraints if not row.label]
     try:
         Solver(
@@ -210,7 +221,9 @@ def _broken(conflict: Program, budget: Budget) -> str:
         if 0 < len(terms) <= TERMS_SHOWN:
             unit = min(weight for weight, _ in terms)
             total = sum(weight * row.low for weight, row in terms) / unit
-            text = " + ".join(row.label if math.isclose(w, unit) else f"{w / unit:.3g} {row.label}" for w, row in terms)
+            several = len({row.source for _, row in terms}) > 1
+            labels = ((w, f"{row.label} in {row.source}" if several else row.label) for w, row in terms)
+            text = " + ".join(label if math.isclose(w, unit) else f"{w / unit:.3g} {label}" for w, label in labels)
             most = round(total - error.excess / unit, 9) + 0.0
             return f": {text} can be at most {most:.4g}, and the data make it {total:.4g}"
     return ""

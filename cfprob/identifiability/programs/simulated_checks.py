@@ -18,7 +18,7 @@ from cfprob.model.observations import Observations
 from cfprob.model.scm import SCM, Assumption
 from cfprob.model.variables import Variable
 
-__all__ = ["check_by_simulation", "check_columns"]
+__all__ = ["broken_cases", "check_by_simulation", "check_columns", "simulated"]
 
 # Columns are recorded to few digits, so an equation may miss by this share of its column's spread,
 # and a law's cumulative probabilities by this much.
@@ -88,14 +88,14 @@ def check_by_simulation(model: SCM, assumption: Assumption, seed: int) -> None:
     claim, rng = assumption.claim, np.random.default_rng(seed)
     if not assumption.population:
         [term] = pose(model, Term("P", claim)).terms
-        if (values := _simulated(term, rng)) is not None and (broken := _broken(term.outcome, values)).any():
+        if (values := simulated(term, rng)) is not None and (broken := broken_cases(term.outcome, values)).any():
             raise ModelRefuted(f"the mechanisms break '{assumption.text}' in {broken.mean():.2%} of simulated cases")
         return
     assert isinstance(claim, Operation)
     question, means = pose(model, Operation("+", (claim.operands[0], Operation("neg", claim.operands[1:])))), {}
     fewest = math.inf
     for position, term in enumerate(question.terms):
-        if (values := _simulated(term, rng)) is None:
+        if (values := simulated(term, rng)) is None:
             return
         met, outcome = (_batched(evaluate(part, values)) for part in (all_of(term.events()), term.outcome))
         if (fewest := min(fewest, (met == 1).sum(axis=1).min())) < FEW_CASES:
@@ -115,7 +115,7 @@ def _batched(values: np.ndarray) -> np.ndarray:
     return np.broadcast_to(values, BATCHES * BATCH_SIZE).reshape(BATCHES, BATCH_SIZE)
 
 
-def _broken(event: Expression, values: Mapping[str, np.ndarray]) -> np.ndarray:
+def broken_cases(event: Expression, values: Mapping[str, np.ndarray]) -> np.ndarray:
     broken = np.asarray(evaluate(event, values) == 0)
     if isinstance(event, Operation) and event.operator in ("=", "==", "<=", ">="):
         left, right = (evaluate(side, values) for side in event.operands)
@@ -123,19 +123,19 @@ def _broken(event: Expression, values: Mapping[str, np.ndarray]) -> np.ndarray:
     return broken
 
 
-def _simulated(term: WorldTerm, rng: np.random.Generator) -> dict[str, np.ndarray] | None:
+def simulated(term: WorldTerm, rng: np.random.Generator, ranked: str | None = None) -> dict[str, np.ndarray] | None:
+    """Cases of every node, or `None` without a mechanism or coupling. The variable `ranked` is given rank noise."""
     values, noises = dict[str, np.ndarray](), dict[str, np.ndarray]()
     for key, node in term.nodes.items():
         variable, parents = node.variable, {parent: values[source] for parent, source in node.inputs.items()}
+        coupling = "rank" if variable.name == ranked else variable.coupling
         if isinstance(variable.mechanism, Equation):
             values[key] = variable.mechanism.evaluate(parents)
-        elif isinstance(variable.mechanism, Law) and (variable.coupling or len(term.copies[variable.name]) == 1):
+        elif isinstance(variable.mechanism, Law) and (coupling or len(term.copies[variable.name]) == 1):
             if variable.name not in noises:
-                shape = (BATCHES * BATCH_SIZE, *noise_shape(variable.coupling, variable.domain))
+                shape = (BATCHES * BATCH_SIZE, *noise_shape(coupling, variable.domain))
                 noises[variable.name] = rng.standard_normal(shape)
-            values[key] = realise(
-                variable.mechanism.given(parents), noises[variable.name], variable.coupling, variable.domain
-            )
+            values[key] = realise(variable.mechanism.given(parents), noises[variable.name], coupling, variable.domain)
         else:
             return None
     return values

@@ -38,3 +38,41 @@ def test_a_misfit_within_chance_is_a_warning():
 def test_an_event_that_the_range_settles_is_identified():
     assert effect("x <-> y", "P(y[x=1] > 20)").point == 0
     assert effect("x <-> y", "P(y[x=1] <= 10)").point == 1
+
+
+FALLING = "x ~ Normal(0, 1)\ny ~ Normal(-x, 0.1)\nassume y has any noise\n"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        FALLING + "assume y[x=1] >= y[x=0]",
+        FALLING + "assume y[x=1] = y[x=0] - 2",
+        "x ~ Normal(0, 1)\ny ~ Bernoulli(sigmoid(-x))\nassume y[x=1] >= y[x=0]",
+        # The means are in order, and the lower tails are not.
+        "x ~ Normal(0, 1)\ny ~ Normal(x, 1 + x * x)\nassume y has any noise\nassume y[x=1] >= y[x=0]",
+        "x ~ Normal(0, 1)\nm ~ Normal(x, 1)\ny ~ Normal(-m, 1)\nassume m has any noise\nassume y[x=1] >= y[x=0]",
+    ],
+)
+def test_an_order_that_no_coupling_of_the_laws_allows_is_refuted(model):
+    with pytest.raises(ModelRefuted, match="however the worlds are coupled"):
+        ask(SCM.parse(model), "P(y[x=0] > 0 | x=1, y=0)")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        FALLING + "assume y[x=1] <= y[x=0]",
+        FALLING + "assume y[x=1] = y[x=0] - 1",
+        # Only the coupling that reverses the ranks meets this one.
+        FALLING + "assume y[x=1] + y[x=0] = -1",
+        "x ~ Normal(0, 1)\nm ~ Normal(x, 1)\ny ~ Normal(-m, 1)\nassume m has any noise\nassume y[x=1] <= y[x=0]",
+    ],
+)
+def test_an_order_that_some_coupling_allows_is_accepted(model):
+    assert ask(SCM.parse(model), "E(y[x=1])").point == pytest.approx(-1, abs=0.05)
+
+
+def test_the_advice_leaves_out_an_order_that_the_laws_break():
+    steps = ask(SCM.parse(FALLING), "P(y[x=0] > -2 | x=1, y=-1)").experiments
+    assert [step.line for step in steps if step.line] == ["assume y[x=0] >= y[x=1]"]

@@ -149,3 +149,9 @@ def test_dependent_covariates_in_a_numeric_study_get_a_warning():
     question = prepare(SCM.parse("a, b -> x\na, b, x -> y"), "ate(x, y)", SCM.parse(truth).sample(1000), None)
     [warning] = check_knowledge(question.model, question.tables, Options())
     assert "'b' independent of 'a'" in warning
+
+
+def test_two_tables_that_disagree_are_refuted_by_the_cell_they_share():
+    tables = [counts("y", {(0,): 1000 - deaths, (1,): deaths}, do={"x": 1}) for deaths in (100, 10)]
+    with pytest.raises(ModelRefuted, match=r"P\(y=1 \| do\(x=1\)\) is 0.01 in table 2 and 0.1 in table 1"):
+        ask(SCM.parse("x -> y"), "E(y[x=1])", tables)
