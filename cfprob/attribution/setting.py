@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from cfprob.errors import ModelError, QueryError
+from cfprob.fitting.fitted import FittedSCM
+from cfprob.fitting.reports import plain_failures
 from cfprob.inference.options import Options
 from cfprob.inference.questions import WorldTerm, evidence_events, pose
 from cfprob.language.arrays import Array
@@ -47,6 +49,17 @@ class CaseModel:
         for variable in self.variables:
             require_defined(variable.name, values[variable.name], {name: values[name] for name in variable.parents})
         return values
+
+    def cautions(self, model: SCM) -> list[str]:
+        """Where the case leaves the data that a fitted model saw, and which of the fit's checks plainly failed."""
+        if not isinstance(model, FittedSCM):
+            return []
+        laws = [variable for variable in self.variables if variable.name in model.laws]
+        extents, seen = model.record.extents, self.term.evidence
+        read = dict.fromkeys(parent for law in laws for parent in law.parents if parent in seen and parent in extents)
+        far = [name for name in read if extents[name].excludes(seen[name]).any()]
+        outside = [f"{name} is far outside the range of the data, so its effects are extrapolated" for name in far]
+        return [*outside, *plain_failures(model.report(), {law.name for law in laws})]
 
     def prior_noise(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return {law.name: rng.standard_normal((count, *noise_shape(law.coupling, law.domain))) for law in self.laws}

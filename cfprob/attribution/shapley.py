@@ -105,7 +105,9 @@ def attribute_outcome(
     usual, value = np.mean([means[:, [0, -1]] for means, _ in walks], (0, 1))
     parts = pd.Series(gains.mean(0), names, dtype=float).sort_values(key=abs, ascending=False)
     errors = pd.Series(gains.std(0) / np.sqrt(draws), names, dtype=float)[parts.index]
-    return Attribution(outcome, float(value), float(usual), parts, errors, (*model.notes, *warnings))
+    return Attribution(
+        outcome, float(value), float(usual), parts, errors, (*model.notes, *warnings, *case.cautions(model))
+    )
 
 
 def _walk(

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from cfprob.findings import CaseFindings, Deferred, Finding, Interval, resolve
-from cfprob.fitting.coverage import beyond_the_data
+from cfprob.fitting.blind_spots import BlindSpot, entered
+from cfprob.fitting.coverage import beyond_the_data, outside_its_law
 from cfprob.fitting.fitted import FittedSCM
 from cfprob.fitting.laws import ContinuousLaw
 from cfprob.fitting.prior_checks import checked, checked_each
+from cfprob.fitting.reports import plain_failures
 from cfprob.fitting.ties import over_ties
 from cfprob.fitting.uncertainty import Asking, Spread, figures_of, fit_spread
 from cfprob.inference.knowledge import missing_knowledge, without_bystanders
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 from cfprob.language.trees import Name
+from cfprob.model.mechanisms import Equation
 
 __all__ = ["find_each_fitted", "find_fitted"]
 
@@ -34,9 +37,10 @@ FIT_INTERVAL = "low80 and high80 give the uncertainty of the fit, since this que
 def find_fitted(question: Question, options: Options, find: Find) -> Finding:
     """`find` is the search for a model that is taken at face value."""
     model = _model(question)
-    if unknown := _unknown(question):
+    if (reasons := _why_unusable(question)) is not None:
         finding = find(_from_the_tables(question), options)
-        return replace(finding, warnings=(*_why_unfitted(model, unknown), *finding.warnings))
+        return replace(finding, warnings=(*reasons, *finding.warnings))
+    outside_its_law(question)
     asked, question = question, replace(question, tables=())
     warnings = (*(text for text, _ in beyond_the_data(question, model.record.extents)), *_cautions(question))
     finding = face = find(question, options)
@@ -45,6 +49,7 @@ def find_fitted(question: Question, options: Options, find: Find) -> Finding:
         lower, upper, low80, high80 = ties[1][:, 0].tolist()
         ends = (low80, high80) if question.one_outcome else None
         finding = replace(finding, bounds=(lower, upper), interval80=ends, samples=None, steps=())
+    warnings += tuple(_below_zero(question, np.array(finding.bounds[1:])))
     finding = replace(
         finding, assumptions=(*finding.assumptions, *_assumptions(question)), warnings=(*warnings, *finding.warnings)
     )
@@ -63,9 +68,10 @@ def find_fitted(question: Question, options: Options, find: Find) -> Finding:
 
 def find_each_fitted(question: Question, options: Options, find_each: FindEach) -> CaseFindings | None:
     model = _model(question)
-    if unknown := _unknown(question):
+    if (reasons := _why_unusable(question)) is not None:
         found = find_each(_from_the_tables(question), options)
-        return found and replace(found, warnings=(*_why_unfitted(model, unknown), *found.warnings))
+        return found and replace(found, warnings=(*reasons, *found.warnings))
+    outside_its_law(question)
     question = replace(question, tables=())
     outside = dict(beyond_the_data(question, model.record.extents))
     if (found := find_each(question, options)) is None:
@@ -74,7 +80,7 @@ def find_each_fitted(question: Question, options: Options, find_each: FindEach) 
     if ties := over_ties(asking):
         figures[:, ties[0]] = ties[1]
     notes, warnings = dict(found.notes), [*_cautions(question), *found.warnings]
-    for text, cases in outside.items():
+    for text, cases in {**outside, **_below_zero(question, figures[1])}.items():
         if cases.all():
             warnings.append(text)
             continue
@@ -103,6 +109,34 @@ def _unknown(question: Question) -> list[str]:
     return list(dict.fromkeys(name for gaps in missing for name, what in gaps.items() if what == "mechanism"))
 
 
+def _why_unusable(question: Question) -> list[str] | None:
+    """Why the fitted laws cannot answer the question; `None` if they can."""
+    if unknown := _unknown(question):
+        return _why_unfitted(_model(question), unknown)
+    tangled = [spot.text for spot in _blind_spots(question) if spot.exact]
+    return [f"{tangled[0]}. This answer does not use the fitted laws"] if tangled else None
+
+
+def _blind_spots(question: Question) -> list[BlindSpot]:
+    model = _model(question)
+    constants = (v for v in model.variables.values() if isinstance(v.mechanism, Equation) and not v.parents)
+    forced = {variable.name for variable in constants} if model.record.blind_spots else set()
+    return [spot for spot in model.record.blind_spots if entered(spot, question, forced)]
+
+
+def _below_zero(question: Question, upper: np.ndarray) -> dict[str, np.ndarray]:
+    """A warning, with its cases, where an outcome that was never negative in the data comes out so."""
+    term = question.terms[0]
+    if not (question.one_outcome and isinstance(term.outcome, Name) and (cases := upper < 0).any()):
+        return {}
+    variable = term.nodes[term.outcome.name].variable
+    extent = _model(question).record.extents.get(variable.name)
+    if extent is None or extent.low < 0 or not isinstance(variable.mechanism, ContinuousLaw):
+        return {}
+    name = variable.name
+    return {f"{name} is never negative in the data, but is here; if it cannot be, add '{name} in [0, inf]'": cases}
+
+
 def _from_the_tables(question: Question) -> Question:
     """The question as `ask` would have put it without a fit. Tables given with it take the place of the fit's own."""
     model = _model(question)
@@ -117,7 +151,11 @@ def _why_unfitted(model: FittedSCM, unknown: list[str]) -> list[str]:
 
 def _cautions(question: Question) -> list[str]:
     changed = {node.variable.name for term in question.terms for node in term.nodes.values() if node.settings}
-    return [text for name, text in _model(question).record.cautions.items() if name in changed]
+    record = _model(question).record
+    found = [text for name, text in record.cautions.items() if name in changed]
+    nodes = (node for term in question.terms for key, node in term.nodes.items() if key not in term.evidence)
+    failures = plain_failures(_model(question).report(), {node.variable.name for node in nodes})
+    return [*found, *(spot.text for spot in _blind_spots(question)), *failures]
 
 
 def _assumptions(question: Question) -> list[str]:
@@ -125,7 +163,9 @@ def _assumptions(question: Question) -> list[str]:
     laws = model.laws
     used = [f"{name} ({laws[name].family})" for name in _used(question) if name in laws]
     more = f" and {len(used) - NAMES_SHOWN} more" if len(used) > NAMES_SHOWN else ""
-    fitted = f"laws fitted to the data, with no hidden common cause: {', '.join(used[:NAMES_SHOWN])}{more}"
+    fitted = (
+        f"laws fitted to the data, with no hidden common cause but those stated: {', '.join(used[:NAMES_SHOWN])}{more}"
+    )
     return [*([fitted] if used else []), *model.record.assumptions]
 
 
@@ -172,7 +212,7 @@ def _limits(question: Question) -> Interval:
     term = question.terms[0]
     law = term.nodes[term.outcome.name].variable.mechanism if isinstance(term.outcome, Name) else None
     if isinstance(law, ContinuousLaw):
-        return max(law.floor, law.link.limits[0]), min(law.ceiling, law.link.limits[1])
+        return law.limits
     return term.outcome_domain.low, term.outcome_domain.high
 
 

@@ -16,7 +16,7 @@ import safetensors.numpy
 from cfprob.errors import ModelError
 from cfprob.files.reading import FilePath, naming_file
 from cfprob.files.writing import write_atomically
-from cfprob.fitting import coverage, laws, networks, reports, shapes, terms
+from cfprob.fitting import blind_spots, coverage, laws, networks, reports, shapes, terms
 from cfprob.fitting.fitted import FitRecord, FittedSCM
 from cfprob.fitting.predictors import Predictor
 from cfprob.language import trees
@@ -36,6 +36,7 @@ RECORDS: dict[str, Any] = {
         *(laws.ContinuousLaw, laws.CountLaw, laws.FiniteLaw, laws.RoundedLaw, shapes.Link, shapes.Warp, Predictor),
         *(terms.Coordinates, terms.Curve, terms.Products, terms.Surface, networks.Network),
         *(FitRecord, coverage.Extent, reports.FitReport, reports.Independence, reports.VariableFit),
+        blind_spots.BlindSpot,
         *(Domain, Observations, trees.Constant, trees.Lookup, trees.Name, trees.Operation),
     )
 }

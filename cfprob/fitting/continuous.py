@@ -9,9 +9,9 @@ import numpy as np
 
 from cfprob.fitting.bases import Bases, Block, coordinates_of
 from cfprob.fitting.laws import LOG_REACH, ContinuousLaw
-from cfprob.fitting.least_squares import Regression, Smoother, faint, refitted
+from cfprob.fitting.least_squares import SMALLEST_VARIANCE, Regression, Smoother, faint, refitted
 from cfprob.fitting.likelihoods import Categorical, Maximum, maximise
-from cfprob.fitting.limits import dequantised, links_for, piles, uncensored
+from cfprob.fitting.limits import dequantised, kept_positive, links_for, piles, uncensored
 from cfprob.fitting.predictors import constant
 from cfprob.fitting.samples import Sample, clearly_better
 from cfprob.fitting.shapes import TILT_EDGES, Link, Warp, fit_warp, tilt, tilt_contrasts
@@ -106,6 +106,7 @@ def fit_continuous(
             draft = bent if clearly_better(bent.scores(part.values), draft.scores(part.values), part.weights) else draft
     score = float(np.average(draft.scores(part.values), weights=part.weights))
     law = replace(_finished(draft, sample, search.bases, family), score=score, floor=floor, ceiling=ceiling)
+    law = law if plain else kept_positive(law, sample, part)
     # Values on a limit were filled in, so they say less than the fit took them to.
     return law.redrawn(lambda predictor: replace(predictor, root=predictor.root / math.sqrt(1 - min(tied, 0.9))))
 
@@ -125,10 +126,17 @@ class _Search:
         unit = math.sqrt(np.average((linked - centre) ** 2, weights=self.weights))
         target = (linked - centre) / unit
         form, location = self._location(target, 1.0, thorough=False)
+        if location.variance <= SMALLEST_VARIANCE:
+            # An exact relation leaves only rounding, which has no law worth learning.
+            zeros = np.zeros(len(target))
+            noise = _Noise(zeros, normal_log_density(zeros) - math.log(SMALLEST_SCALE))
+            return _Draft(link, centre, unit, target, form, location, noise, math.inf)
         return _Draft(link, centre, unit, target, form, location, self._noise(target - location.held_out), math.inf)
 
     def refined(self, draft: _Draft) -> _Draft:
         """Fit the location again, now that the noise is known, and then try a shape that moves with the parents."""
+        if draft.location.variance <= SMALLEST_VARIANCE:
+            return draft
         for thorough in (False, True) if self.curved else ():
             scale = np.exp(draft.noise.spread.fitted) if draft.noise.spread else np.ones(len(self.sample))
             residuals = (draft.target - draft.location.fitted) / scale
@@ -157,7 +165,7 @@ class _Search:
             return clearly_better(new, old, self.weights)
 
         form, best = "linear", fitted([])
-        if not self.curved:
+        if not self.curved or best.variance <= SMALLEST_VARIANCE:
             return form, best
         candidates = list(bases.flexible())
         for name, extra in candidates if thorough else candidates[:2]:

@@ -25,7 +25,8 @@ FEWEST_CASES = 10
 COUNTS_START_BY = 1
 # With no value this common, the steps between counts are too fine to matter.
 COMMONEST_COUNT_SHARE = 0.04
-LARGEST_VALUE = 1e100
+# Beyond these, squares overflow or vanish.
+LARGEST_VALUE, SMALLEST_RANGE = 1e100, 1e-100
 
 
 def chosen_families(model: SCM, family: str | Mapping[str, str] | None) -> dict[str, str]:
@@ -101,6 +102,8 @@ def _check_rows(sample: Sample) -> None:
         least, most = values.min(), values.max()
         if max(-least, most) > LARGEST_VALUE:
             raise DataError(f"the column {column!r} holds {max(least, most, key=abs):g}, too large to fit; rescale it")
+        if 0 < most - least < SMALLEST_RANGE:
+            raise DataError(f"the column {column!r} varies by only {most - least:g}, too little to fit; rescale it")
         if least == most:
             lost = "its law" if column == name else f"its effect on {name!r}"
             raise DataError(

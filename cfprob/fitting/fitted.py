@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from cfprob.errors import ModelError
 from cfprob.findings import Deferred, resolve
+from cfprob.fitting.blind_spots import BlindSpot
 from cfprob.fitting.coverage import Extent
-from cfprob.fitting.laws import FittedLaw
+from cfprob.fitting.laws import ContinuousLaw, FittedLaw
 from cfprob.fitting.parameters import typical_draws, with_values, without_parameters
 from cfprob.fitting.predictors import Predictor
 from cfprob.model.mechanisms import Mechanism
@@ -27,6 +29,7 @@ __all__ = ["REPLICATES", "FitRecord", "FittedSCM"]
 
 # How many other models, each as likely as the fit, stand for its uncertainty.
 REPLICATES = 48
+REFIT = "add the line before fitting, as in fit(fitted.unfitted().extend(line), data)"
 _CACHES = ("memo", "_replicates", "_noise", "_typical_draws")
 
 
@@ -44,6 +47,7 @@ class FitRecord:
         draws: Each parameter's posterior draws, by chain and draw. The model holds it as `name = value`.
         program: Plain values from which a fit of a Pyro function is rebuilt, given that function.
         rivals: Other values of the parameters that the data cannot tell apart; see `bayesian.rank_test`.
+        blind_spots: Parents whose separate effects the data do not show.
     """
 
     seed: int = 0
@@ -57,6 +61,7 @@ class FitRecord:
     draws: Mapping[str, np.ndarray] = field(default_factory=dict)
     program: Mapping[str, Any] | None = None
     rivals: Mapping[str, np.ndarray] = field(default_factory=dict)
+    blind_spots: tuple[BlindSpot, ...] = ()
 
 
 class FittedSCM(SCM):
@@ -150,6 +155,29 @@ class FittedSCM(SCM):
         """What answering one batch of cases has worked out for the next."""
         return {}
 
+    def extend(self, text: str) -> Self:
+        """A new model with these lines added. A line that would have changed what was fitted is refused."""
+        try:
+            extended = super().extend(text)
+            variables = extended.variables
+        except ModelError as error:
+            self.unfitted().extend(text)
+            raise ModelError(f"{error}\nThis conflicts with a fitted law; {REFIT}") from None
+        limited = {}
+        for name, law in self.laws.items():
+            if not isinstance(law, ContinuousLaw):
+                continue
+            coupling, domain = variables[name].coupling, variables[name].domain
+            if coupling != self.variables[name].coupling and not law.allows(coupling):
+                raise ModelError(f"the law of {name!r} ({law}) does not have {coupling} noise; {REFIT}")
+            if domain != self.variables[name].domain:
+                seen = self.record.extents.get(name)
+                if domain.discrete or (seen and (seen.low < domain.low or seen.high > domain.high)):
+                    raise ModelError(f"the law of {name!r} was fitted to values outside {domain}; {REFIT}")
+                floor, ceiling = max(law.floor, domain.low), min(law.ceiling, domain.high)
+                limited[name] = replace(law, support=domain, floor=floor, ceiling=ceiling)
+        return extended.changed(mechanisms={**extended.mechanisms, **limited}) if limited else extended
+
     def changed(self, **changes: Any) -> Self:
         if "mechanisms" in changes:
             changes["mechanisms"] = {name: _unwrapped(found) for name, found in changes["mechanisms"].items()}
@@ -164,7 +192,12 @@ class FittedSCM(SCM):
         rivals = {
             key: v[..., kept] if key in ("anchor", "twins", "weak") else v for key, v in self.record.rivals.items()
         }
-        altered.record = replace(self.record, tables=(), draws=draws, rivals=rivals)
+        # The baseline that `knockout` adds is judged against the column that it stands in for.
+        extents = dict(self.record.extents)
+        for name, law in altered.laws.items():
+            renamed = zip(self.laws[name].parents, law.parents, strict=True)
+            extents |= {new: extents[old] for old, new in renamed if old in extents}
+        altered.record = replace(self.record, tables=(), draws=draws, rivals=rivals, extents=extents)
         return altered
 
     def __getstate__(self) -> dict[str, Any]:

@@ -30,6 +30,8 @@ __all__ = ["LOG_REACH", "ContinuousLaw", "CountLaw", "FiniteLaw", "FittedLaw", "
 
 # Far outside the data a fitted rate could overflow, so its logarithm is held within this of its centre.
 LOG_REACH = 20.0
+# Stays above 0 in single precision too.
+TINY = 1e-37
 
 Redraw = Callable[[Predictor], Predictor]
 
@@ -98,8 +100,23 @@ class ContinuousLaw(FittedLaw):
         return math.isfinite(self.floor) or math.isfinite(self.ceiling)
 
     @property
+    def bounded(self) -> bool:
+        return self.limited or math.isfinite(self.link.limits[0])
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and greatest value that it gives. The limits of a link are never quite reached."""
+        low, high = self.link.limits
+        return max(self.floor, low + TINY), min(self.ceiling, high)
+
+    @property
     def gaussian(self) -> bool:
         return self.warp is None and self.tilt is None and self.link.kind == "identity" and not self.limited
+
+    def allows(self, coupling: str | None) -> bool:
+        """Whether the noise enters as that coupling says."""
+        scaled = self.tilt is None and self.link.kind == "identity"
+        return {"additive": scaled and not self.log_scale.terms, "scaled": scaled}.get(coupling or "", True)
 
     def given(self, parents: Mapping[str, Array]) -> Continuous:
         inputs, centre = self._inputs(parents), float(self.log_scale.offsets[0])
@@ -151,7 +168,7 @@ class _Shaped(Continuous):
         law = self.law
         scores = untilt(noise, self._logits(indices)) if indices else noise
         residuals = law.warp.backward(scores) if law.warp else scores
-        return np.clip(law.link.backward(location + scale * residuals), law.floor, law.ceiling)
+        return np.clip(law.link.backward(location + scale * residuals), *law.limits)
 
     def _unlimited(
         self, value: np.ndarray, location: np.ndarray, scale: np.ndarray, *indices: np.ndarray, density: bool = False

@@ -13,7 +13,8 @@ import numpy as np
 from cfprob.errors import DataError, ModelError, did_you_mean
 from cfprob.files.datasets import read_datasets
 from cfprob.findings import Deferred
-from cfprob.fitting.coverage import blind_spot, extent_of
+from cfprob.fitting.blind_spots import BlindSpot, blind_spots, unseen_settings
+from cfprob.fitting.coverage import extent_of
 from cfprob.fitting.families import chosen_families, fit_law
 from cfprob.fitting.fitted import FitRecord, FittedSCM
 from cfprob.fitting.imputation import with_empty_cells
@@ -85,16 +86,19 @@ def fit_mechanisms(model: SCM, tables: Sequence[Observations], family: Family, s
     check_stated(pool)
     laws: dict[str, FittedLaw] = {}
     cautions = {}
+    spots: list[BlindSpot] = []
     for name in track([name for name in unknown if name not in unfitted], "fitting variables"):
         sample, rng = pool.sample(name), np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
         laws[name] = fit_law(sample, model, families.get(name), rng)
-        if caution := blind_spot(sample, rng):
+        spots += blind_spots(sample, rng)
+        if caution := unseen_settings(sample):
             cautions[name] = caution
     rng = np.random.default_rng(seed)
     laws = with_empty_cells(laws, pool, families, rng)
     learned = model.changed(mechanisms={**model.mechanisms, **laws})
     shown = {name: column for name, column in pool.columns.items() if not pool.empty(name)}
     checked = pool.take(rng.choice(len(pool.weights), min(len(pool.weights), REPORT_ROWS), replace=False))
+    remarks = {text: text for text in (*cautions.values(), *(spot.text for spot in spots))}
     record = FitRecord(
         seed,
         assumptions=("empty cells are missing at random",) if any(name in pool.gaps for name in laws) else (),
@@ -103,7 +107,8 @@ def fit_mechanisms(model: SCM, tables: Sequence[Observations], family: Family, s
         unfitted=unfitted,
         tables=tuple(map(_kept, tables)) if unfitted else (),
         exact=all(table.size is None for table in tables) and all(law.support.discrete for law in laws.values()),
-        report=Deferred(build_report, replace(checked, model=learned), unfitted, cautions, seed),
+        report=Deferred(build_report, replace(checked, model=learned), unfitted, remarks, seed),
+        blind_spots=tuple(spots),
     )
     return FittedSCM(learned, record)
 

@@ -14,7 +14,7 @@ from cfprob.fitting.predictors import CHUNK_ROWS, Predictor, chunks, single
 from cfprob.fitting.samples import Sample
 from cfprob.fitting.terms import Coordinates
 
-__all__ = ["Regression", "Smoother", "faint", "layout", "refitted", "surviving"]
+__all__ = ["SMALLEST_VARIANCE", "Regression", "Smoother", "faint", "layout", "refitted", "surviving"]
 
 # Targets have unit variance. Below this a relation is exact, and only rounding is left to fit.
 SMALLEST_VARIANCE = 1e-10

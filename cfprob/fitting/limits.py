@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from cfprob.fitting.bases import Bases
+from cfprob.fitting.laws import ContinuousLaw
 from cfprob.fitting.least_squares import Smoother
 from cfprob.fitting.likelihoods import fixed
 from cfprob.fitting.samples import Sample
 from cfprob.fitting.shapes import Link
 from cfprob.fitting.terms import Coordinates
 
-__all__ = ["dequantised", "links_for", "piles", "uncensored"]
+__all__ = ["dequantised", "kept_positive", "links_for", "piles", "uncensored"]
 
 # An extreme value is a pile when it holds this share of the rows, this many rows, and this multiple of its neighbours'.
 PILE_SHARE, PILE_ROWS, PILE_RATIO = 0.02, 5, 4
@@ -20,6 +21,9 @@ PILE_SHARE, PILE_ROWS, PILE_RATIO = 0.02, 5, 4
 LIMIT_REACH = 6.0
 # The log scale holds up to this multiple of the largest value seen.
 LOG_REACH = 3.0
+# A column is positive, and not so by luck, when its law would have put this many of its rows below 0.
+MISSING_NEGATIVES = 2.0
+FLOOR_SHARE = 1e-6
 FILLING_STEPS, CHOOSING_EVERY = 24, 8
 
 
@@ -51,6 +55,32 @@ def links_for(sample: Sample, part: Sample) -> list[Link]:
         links.append(Link("log", low, float(LOG_REACH * (most - low))))
     # With no parents any scale fits as well as another, and this one keeps draws inside the limits.
     return links[:1] if links and not sample.parents else [Link(), *links]
+
+
+def kept_positive(law: ContinuousLaw, sample: Sample, part: Sample) -> ContinuousLaw:
+    """The same law over the range of a positive column, bent below the least value so that it never reaches 0."""
+    from scipy.special import ndtr
+
+    least = float(sample.values.min())
+    if least <= 0 or math.isfinite(law.floor) or math.isfinite(law.link.limits[0]):
+        return law
+    form = f"{law.form}, kept positive"
+    if law.link.table:
+        # A learned link cannot be bent again, so it stops just short of 0.
+        return replace(law, form=form, floor=least * FLOOR_SHARE) if least < part.values.std() else law
+    ranks = ndtr(law.given(dict(zip(part.parents, part.inputs, strict=True))).to_noise(np.zeros(len(part))))
+    if ranks.mean() * len(sample) < MISSING_NEGATIVES:
+        return law
+    # Above its width the log link is `y / width - 1`.
+    shift = -math.log(least)
+    return replace(
+        law,
+        form=form,
+        link=Link("log", 0.0, least),
+        location=law.location.rescaled(1 / least, -1.0),
+        log_scale=law.log_scale.rescaled(1.0, shift),
+        log_scale_limits=(law.log_scale_limits[0] + shift, law.log_scale_limits[1] + shift),
+    )
 
 
 def dequantised(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:

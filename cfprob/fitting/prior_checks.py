@@ -50,7 +50,7 @@ class _Verdict:
 
 def checked(question: Question, options: Options, find: Callable[..., Finding], finding: Finding) -> Finding:
     """`finding` is the posterior's. Where that rests on the prior, the graph and the tables answer in its place."""
-    verdict = _judged(Asking(question, options, find), bool(finding.diagnostics.get("monte_carlo_error")))
+    verdict = _judged(Asking(question, options, find), "monte_carlo_error" in finding.diagnostics)
     if not verdict.withheld[0]:
         return replace(finding, warnings=(*finding.warnings, LEANING)) if verdict.share[0] < FAIR_SHARE else finding
     model = question.model

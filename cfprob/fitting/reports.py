@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cfprob.fitting.independence import dependence_p_value
+from cfprob.fitting.independence import Residuals, features_of
 from cfprob.fitting.laws import ContinuousLaw, FittedLaw
 from cfprob.fitting.pooling import Pool
 from cfprob.fitting.refutation import ranks_of
@@ -20,13 +20,19 @@ from cfprob.model.mechanisms import Law
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["REPORT_ROWS", "FitReport", "Independence", "VariableFit", "build_report"]
+__all__ = ["REPORT_ROWS", "FitReport", "Independence", "VariableFit", "build_report", "plain_failures"]
 
 REPORT_ROWS = 5000
 FEWEST_ROWS = 30
+# Residuals below this share of a column's spread are rounding.
+NOISELESS = 1e-5
 # The chance that a right model fails any check of its residuals, and again any check of its graph.
 FALSE_ALARM = 0.01
+# A check that fails at this level is repeated in the answers that it bears on.
+BEYOND_DOUBT = 1e-5
 MAX_INDEPENDENCES = 300
+
+Claim = tuple[str, str, tuple[str, ...], float]
 
 
 @dataclass(frozen=True)
@@ -88,18 +94,8 @@ class FitReport:
     @property
     def warnings(self) -> tuple[str, ...]:
         """Every failed check, in words."""
-        residuals = [
-            f"the residuals of {line.variable} depend on its parents (p = {line.residual_p_value:.1g}), "
-            f"so its {line.family} law misses something"
-            for line in self.variables
-            if line.residuals_independent is False
-        ]
-        graph = [
-            f"the graph says that {claim}, and the data reject that (p = {claim.p_value:.1g}): "
-            "an edge or a hidden cause may be missing"
-            for claim in self.independences
-            if not claim.holds
-        ]
+        residuals = [_misfit(line) for line in self.variables if line.residuals_independent is False]
+        graph = [_rejection(claim) for claim in self.independences if not claim.holds]
         return (*residuals, *graph, *self.cautions)
 
     def to_frame(self) -> pd.DataFrame:
@@ -131,11 +127,41 @@ class FitReport:
         printer.text(str(self))
 
 
+def _misfit(line: VariableFit) -> str:
+    return (
+        f"the residuals of {line.variable} depend on its parents (p = {line.residual_p_value:.1g}), "
+        f"so its {line.family} law misses something"
+    )
+
+
+def _rejection(claim: Independence) -> str:
+    return (
+        f"the graph says that {claim}, and the data reject that (p = {claim.p_value:.1g}): "
+        "an edge or a hidden cause may be missing"
+    )
+
+
+def plain_failures(report: FitReport, predicted: Collection[str]) -> list[str]:
+    """The worst of each kind of check that the laws of these variables fail beyond doubt."""
+    lines = [line for line in report.variables if line.variable in predicted and line.residuals_independent is False]
+    claims = [
+        claim
+        for claim in report.independences
+        # Two variables with no parents matter only where both are drawn.
+        if not claim.holds and claim.variable in predicted and (claim.given or claim.other in predicted)
+    ]
+    misfits = [(line.residual_p_value or 0.0, _misfit(line)) for line in lines]
+    rejections = [(claim.p_value, _rejection(claim)) for claim in claims]
+    return [min(failed)[1] for failed in (misfits, rejections) if failed and min(failed)[0] < BEYOND_DOUBT]
+
+
 def build_report(pool: Pool, unfitted: Mapping[str, str], cautions: Mapping[str, str], seed: int) -> FitReport:
     """`pool` holds the fitted model and some of its rows."""
     rng, variables = np.random.default_rng(seed), pool.model.variables
     pool = _as_cases(pool, rng)
-    lines, claims = [], []
+    lines: list[VariableFit] = []
+    claims: list[Claim] = []
+    whole = {n: features_of(column, variables[n].domain) for n, column in pool.columns.items() if n not in pool.gaps}
     for name, variable in variables.items():
         law = variable.mechanism
         if isinstance(law, FittedLaw):
@@ -144,15 +170,11 @@ def build_report(pool: Pool, unfitted: Mapping[str, str], cautions: Mapping[str,
             line = VariableFit(name, "not fitted", unfitted[name]) if name in unfitted else VariableFit(name, "stated")
         if isinstance(law, Law) and (rows := pool.rows_for(name)).sum() >= FEWEST_ROWS:
             sample = pool.sample(name, rows)
-            ranks, parents = _ranks(sample, law, rng), list(zip(sample.inputs, sample.parent_domains, strict=True))
-            if parents:
-                line = replace(line, residual_p_value=dependence_p_value(ranks, parents, []))
-            for other in islice(_separated(name, pool), MAX_INDEPENDENCES // len(variables) + 1):
-                column = pool.columns[other][rows]
-                if (seen := ~np.isnan(column)).sum() >= FEWEST_ROWS:
-                    given = [(values[seen], domain) for values, domain in parents]
-                    p_value = dependence_p_value(ranks[seen], [(column[seen], variables[other].domain)], given)
-                    claims.append((name, other, sample.parents, p_value))
+            # The residuals of an exact relation are rounding errors, which depend on anything.
+            if not _noiseless(sample, law):
+                p_value, found = _tested(sample, _ranks(sample, law, rng), rows, pool, whole)
+                line = replace(line, residual_p_value=p_value)
+                claims += found
         lines.append(line)
     level = FALSE_ALARM / max(sum(line.residual_p_value is not None for line in lines), 1)
     return FitReport(
@@ -167,6 +189,26 @@ def build_report(pool: Pool, unfitted: Mapping[str, str], cautions: Mapping[str,
     )
 
 
+def _tested(
+    sample: Sample, ranks: np.ndarray, rows: np.ndarray, pool: Pool, whole: Mapping[str, np.ndarray]
+) -> tuple[float | None, list[Claim]]:
+    """The p-values of one variable's noise against its parents, and against the others. `whole` has ready features."""
+    variables = pool.model.variables
+
+    def features(name: str, among: np.ndarray) -> np.ndarray:
+        ready = name in whole and among.all()
+        return whole[name] if ready else features_of(pool.columns[name][among], variables[name].domain)
+
+    parents = [features(parent, rows) for parent in sample.parents]
+    complete, claims = Residuals(ranks, parents), []
+    for other in islice(_separated(sample.name, pool), MAX_INDEPENDENCES // len(variables) + 1):
+        shown = rows & ~np.isnan(pool.columns[other])
+        if (seen := shown[rows]).sum() >= FEWEST_ROWS:
+            left = complete if seen.all() else Residuals(ranks[seen], [features(p, shown) for p in sample.parents])
+            claims.append((sample.name, other, sample.parents, left.p_value([features(other, shown)])))
+    return Residuals(ranks).p_value(parents) if parents else None, claims
+
+
 def _as_cases(pool: Pool, rng: np.random.Generator) -> Pool:
     """Rows of weight 1, drawn without replacement from the cases that the rows stand for."""
     if (pool.weights == 1).all():
@@ -176,6 +218,13 @@ def _as_cases(pool: Pool, rng: np.random.Generator) -> Pool:
     if not all(pool.model.variables[name].domain.discrete for name in pool.columns):
         counts = np.minimum(counts, 1)
     return replace(pool.take(np.repeat(np.arange(len(counts)), counts)), weights=np.ones(counts.sum()))
+
+
+def _noiseless(sample: Sample, law: Law) -> bool:
+    if not (isinstance(law, ContinuousLaw) and sample.parents):
+        return False
+    middle = law.given(dict(zip(sample.parents, sample.inputs, strict=True))).from_noise(np.zeros(len(sample)))
+    return bool(np.std(middle - sample.values) < NOISELESS * np.std(sample.values))
 
 
 def _ranks(sample: Sample, law: Law, rng: np.random.Generator) -> np.ndarray:

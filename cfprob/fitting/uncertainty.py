@@ -81,7 +81,8 @@ def fit_spread(asking: Asking, found: Finding | CaseFindings) -> Spread:
     model, cases = asking.question.model, asking.question.cases
     assert isinstance(model, FittedSCM)
     if isinstance(found, Finding):
-        sampled, slow = bool(found.diagnostics.get("monte_carlo_error")), not found.identified or "pyro" in found.method
+        # An effect that is the same in every draw has no Monte Carlo error, and is drawn all the same.
+        sampled, slow = "monte_carlo_error" in found.diagnostics, not found.identified or "pyro" in found.method
     else:
         sampled = slow = bool(found.error.any())
     if cases > PROBED_ABOVE and not sampled and (linear := _linear_spread(asking, model, figures_of(found))):

@@ -71,7 +71,7 @@ def test_parents_that_the_data_cannot_tell_apart_warn():
     rows = chain(300, 0).assign(copy=lambda rows: 2 * rows["x"])
     answer = ask(fit(SCM.parse("x, copy -> m"), rows), "ate(x, m)")
     assert "cannot tell their effects" in answer.warnings[0]
-    assert np.ptp(answer.confidence_interval) > 10
+    assert answer.status == "not_identified"
 
 
 CONFOUNDED = SCM.parse("""

@@ -1,0 +1,121 @@
+"""Parents that the data never vary apart, so that a law has to guess their separate effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cfprob.fitting.bases import coordinates_of
+from cfprob.fitting.samples import Sample
+from cfprob.inference.questions import Question
+from cfprob.model.graphs import reachable
+
+__all__ = ["BlindSpot", "blind_spots", "entered", "unseen_settings"]
+
+# Standardised parents are collinear when some mixture of them has less variance than this.
+COLLINEAR = 1e-8
+# A number follows the other parents when their powers leave less than this share of its variance.
+FOLLOWS = 1e-3
+# A row has no counterpart when its other parents make the other arm this much rarer than it is overall.
+RARER = 50.0
+# Most of one arm must lack counterparts before that is worth a warning.
+UNMATCHED_SHARE = 0.5
+# The checks of overlap use this many rows, need this many for each coefficient, and take this many Newton steps.
+CHECKED_ROWS, ROWS_PER_COEFFICIENT, STEPS = 2000, 10, 10
+MOST_COORDINATES = 40
+
+
+@dataclass(frozen=True)
+class BlindSpot:
+    """Setting one of `parents` takes the law of `variable` where it has no data.
+
+    Attributes:
+        exact: Whether the parents are collinear, so that even the fitted family leaves their effects open.
+    """
+
+    variable: str
+    parents: tuple[str, ...]
+    text: str
+    exact: bool = False
+
+
+def blind_spots(sample: Sample, rng: np.random.Generator) -> Iterator[BlindSpot]:
+    if len(sample.parents) < 2:
+        return
+    name, part = sample.name, sample.thinned(rng)
+    coordinates = coordinates_of(part)
+    points = coordinates.of(part.inputs, len(part))
+    if not (varying := np.ptp(points, axis=1) > 0).any():
+        return
+    points, sources = points[varying], coordinates.source[varying]
+    sizes, directions = np.linalg.eigh(np.atleast_2d(np.corrcoef(points)))
+    if (tangled := (np.abs(directions[:, sizes < COLLINEAR]) > 1e-3).any(1)).any():
+        names = tuple(dict.fromkeys(sample.parents[source] for source in sources[tangled]))
+        text = f"{', '.join(names)} move together exactly in the data, which cannot tell their effects on {name} apart"
+        yield BlindSpot(name, names, text, exact=True)
+    elif len(points) <= MOST_COORDINATES and not all(domain.finite for domain in sample.parent_domains):
+        points = points[:, :: 1 + len(part) // CHECKED_ROWS]
+        for source, parent in enumerate(sample.parents):
+            others, two_valued = points[sources != source], sample.parent_domains[source].finite
+            if any(_determined(own, others, two_valued) for own in points[sources == source]):
+                text = (
+                    f"in the data, the other parents of {name} all but decide {parent}, so few cases have a "
+                    "counterpart with another value of it, and its effect is extrapolated"
+                )
+                yield BlindSpot(name, (parent,), text)
+
+
+def _determined(own: np.ndarray, others: np.ndarray, finite: bool) -> bool:
+    ones = np.ones((1, len(own)))
+    if finite and len(np.unique(own)) == 2:
+        columns = np.vstack([ones, others])
+        return len(own) >= ROWS_PER_COEFFICIENT * len(columns) and _separated(own == own.max(), columns)
+    squares = others * others
+    columns = np.vstack([ones, others, squares, squares * others])
+    if len(own) < ROWS_PER_COEFFICIENT * len(columns):
+        return False
+    slopes = np.linalg.solve(columns @ columns.T + 1e-6 * np.eye(len(columns)), columns @ own)
+    return bool(np.var(own - slopes @ columns) < FOLLOWS * np.var(own))
+
+
+def _separated(arm: np.ndarray, columns: np.ndarray) -> bool:
+    """Whether a logistic regression finds most of either arm where the other hardly occurs."""
+    slopes, ridge = np.zeros(len(columns)), 0.1 * np.eye(len(columns))
+    for _ in range(STEPS):
+        chance = (1 + np.tanh(slopes @ columns / 2)) / 2
+        curvature = (columns * (chance * (1 - chance))) @ columns.T + ridge
+        slopes += np.linalg.solve(curvature, columns @ (arm - chance) - ridge @ slopes)
+    odds = slopes @ columns - np.log(arm.sum() / (~arm).sum())
+    return bool(max(np.mean(odds[arm] > np.log(RARER)), np.mean(odds[~arm] < -np.log(RARER))) > UNMATCHED_SHARE)
+
+
+def unseen_settings(sample: Sample) -> str | None:
+    """A warning if the parents are all discrete and some setting of them has no row."""
+    if len(sample.parents) < 2 or not all(domain.finite for domain in sample.parent_domains):
+        return None
+    rows = sample.merged().inputs
+    seen, possible = np.unique(rows, axis=1).shape[1], np.prod([float(len(np.unique(row))) for row in rows])
+    if seen == possible:
+        return None
+    return (
+        f"the data show only {seen:,} of the {possible:,.0f} settings of the parents of {sample.name}; "
+        "at the others its law is extrapolated"
+    )
+
+
+def entered(spot: BlindSpot, question: Question, forced: set[str]) -> bool:
+    """Whether the question, or a `do` that `forced` some variables before it, moves those parents apart."""
+    for term in question.terms:
+        for node in term.copies.get(spot.variable, ()):
+            inputs = node.inputs
+            if node.key in term.evidence and len(term.copies[spot.variable]) == 1:
+                continue
+            # A parent that `knockout` replaced is no longer among the inputs.
+            moved = {p for p in spot.parents if p not in inputs or p in forced or term.nodes[inputs[p]].imposed_on}
+            following = reachable(moved, question.model.children) - moved
+            # A tie still holds when one parent is set and the others follow from it.
+            if moved and not (spot.exact and len(moved) == 1 and following >= set(spot.parents) - moved):
+                return True
+    return False
