@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from cfprob.fitting.bases import coordinates_of
 from cfprob.fitting.samples import Sample
 from cfprob.inference.questions import Question
+from cfprob.inference.worlds import Node
 from cfprob.model.graphs import reachable
+from cfprob.model.mechanisms import Equation
 
 __all__ = ["BlindSpot", "blind_spots", "entered", "unseen_settings"]
 
@@ -33,15 +35,17 @@ class BlindSpot:
 
     Attributes:
         exact: Whether the parents are collinear, so that even the fitted family leaves their effects open.
+        ties: For collinear numbers, each linear relation: the parents' coefficients, and then what they sum to.
     """
 
     variable: str
     parents: tuple[str, ...]
     text: str
     exact: bool = False
+    ties: tuple[tuple[float, ...], ...] = ()
 
 
-def blind_spots(sample: Sample, rng: np.random.Generator) -> Iterator[BlindSpot]:
+def blind_spots(sample: Sample, children: Mapping[str, Sequence[str]], rng: np.random.Generator) -> Iterator[BlindSpot]:
     if len(sample.parents) < 2:
         return
     name, part = sample.name, sample.thinned(rng)
@@ -54,12 +58,19 @@ def blind_spots(sample: Sample, rng: np.random.Generator) -> Iterator[BlindSpot]
     if (tangled := (np.abs(directions[:, sizes < COLLINEAR]) > 1e-3).any(1)).any():
         names = tuple(dict.fromkeys(sample.parents[source] for source in sources[tangled]))
         text = f"{', '.join(names)} move together exactly in the data, which cannot tell their effects on {name} apart"
-        yield BlindSpot(name, names, text, exact=True)
+        ties = np.empty((0, 0))
+        if np.isnan(coordinates.level[varying][tangled]).all():
+            values = np.array([part.inputs[source] for source in sources[tangled]])
+            slopes = directions[tangled][:, sizes < COLLINEAR].T / values.std(1)
+            ties = np.column_stack([slopes, slopes @ values.mean(1)])
+        yield BlindSpot(name, names, text, True, tuple(map(tuple, ties.tolist())))
     elif len(points) <= MOST_COORDINATES and not all(domain.finite for domain in sample.parent_domains):
         points = points[:, :: 1 + len(part) // CHECKED_ROWS]
         for source, parent in enumerate(sample.parents):
-            others, two_valued = points[sources != source], sample.parent_domains[source].finite
-            if any(_determined(own, others, two_valued) for own in points[sources == source]):
+            # Its own effects move with it, so they do not hold it back.
+            effects = reachable([parent], children)
+            others = points[[sample.parents[other] not in effects for other in sources]]
+            if any(_determined(own, others, sample.parent_domains[source].finite) for own in points[sources == source]):
                 text = (
                     f"in the data, the other parents of {name} all but decide {parent}, so few cases have a "
                     "counterpart with another value of it, and its effect is extrapolated"
@@ -105,12 +116,23 @@ def unseen_settings(sample: Sample) -> str | None:
     )
 
 
+def _keeps_ties(spot: BlindSpot, parents: Sequence[Node]) -> bool:
+    """Whether all the parents are set, to values that could occur together, as one-hot columns often are."""
+    rules = [node.variable.mechanism for node in parents if not node.inputs]
+    values = [np.asarray(rule.evaluate({})).item() for rule in rules if isinstance(rule, Equation)]
+    if not spot.ties or len(values) < len(spot.parents):
+        return False
+    return bool(np.abs(np.array(spot.ties) @ [*values, -1]).max() < COLLINEAR**0.5)
+
+
 def entered(spot: BlindSpot, question: Question, forced: set[str]) -> bool:
     """Whether the question, or a `do` that `forced` some variables before it, moves those parents apart."""
     for term in question.terms:
         for node in term.copies.get(spot.variable, ()):
             inputs = node.inputs
             if node.key in term.evidence and len(term.copies[spot.variable]) == 1:
+                continue
+            if _keeps_ties(spot, [term.nodes[inputs[p]] for p in spot.parents if p in inputs]):
                 continue
             # A parent that `knockout` replaced is no longer among the inputs.
             moved = {p for p in spot.parents if p not in inputs or p in forced or term.nodes[inputs[p]].imposed_on}

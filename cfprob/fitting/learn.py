@@ -90,7 +90,7 @@ def fit_mechanisms(model: SCM, tables: Sequence[Observations], family: Family, s
     for name in track([name for name in unknown if name not in unfitted], "fitting variables"):
         sample, rng = pool.sample(name), np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
         laws[name] = fit_law(sample, model, families.get(name), rng)
-        spots += blind_spots(sample, rng)
+        spots += blind_spots(sample, model.children, rng)
         if caution := unseen_settings(sample):
             cautions[name] = caution
     rng = np.random.default_rng(seed)

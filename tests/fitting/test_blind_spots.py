@@ -98,3 +98,14 @@ def test_an_exact_relation_is_fitted_cleanly():
 def test_a_column_too_fine_to_square_is_refused():
     with pytest.raises(DataError, match="'x' varies by only"):
         fit(SCM.parse("x -> y"), LINE * 1e-200)
+
+
+def test_one_hot_columns_may_be_set_together():
+    group = np.arange(len(X)) % 3
+    model = fitted("a, b, c -> y", a=group == 0, b=group == 1, c=group == 2, y=group + U)
+    assert ask(model, "E(y[a=0, b=0, c=1])").point == pytest.approx((group + U)[group == 2].mean(), abs=1e-3)
+    assert ask(model, "E(y[a=1, b=0, c=1])").point is None
+
+
+def test_a_parent_whose_own_effects_follow_it_does_not_warn():
+    assert not ask(fitted("square = x ** 2\nx, square -> y", x=X + 9, y=X + U), "E(y[x=9])").warnings
