@@ -174,3 +174,10 @@ def test_a_ratio_of_rare_events_has_no_upper_limit():
     answer = ask(SCM.parse("x -> y"), "P(y[x=1]=1) / P(y[x=0]=1)", rows)
     assert answer.point == pytest.approx(3)
     assert answer.confidence_interval[0] < 0.3 and answer.confidence_interval[1] > 100
+
+
+def test_a_stratum_with_one_value_of_a_limited_outcome_still_has_sampling_error():
+    rows = pd.DataFrame({"x": [0] * 10 + [1] * 10, "y": [0.0] * 10 + [0.5 * i for i in range(10)]})
+    answer = ask(SCM.parse("x -> y\ny in [0, 10]"), "E(y[x=0])", rows)
+    # Clopper and Pearson's upper limit for no event in ten cases is 0.3085.
+    assert answer.confidence_interval == pytest.approx((0, 3.085), abs=1e-3)

@@ -31,6 +31,8 @@ EXTRA_CASES = 2
 # A ratio or a logarithm is as good as linear while its terms are known to this relative error.
 LINEAR_ENOUGH = 0.15
 DERIVATIVE_STEP = 1e-6
+# A standard error below this share of its mean is rounding.
+NO_SPREAD = 1e-12
 
 
 def confidence_interval(
@@ -66,7 +68,7 @@ def _linearised(
     readings = [(r, slope) for term, slope in zip(terms, slopes, strict=True) for r in term.readings if r.table.size]
     influence = {reading.table: np.zeros(len(reading.table.weights)) for reading, _ in readings}
     variance = squared_parts = 0.0
-    falls, rises = [], []
+    falls, rises, unseen = [], [], np.zeros(2)
     for reading, slope in readings:
         sizes, weights = reading.sizes.ravel(), reading.table.weights[reading.rows]
         gradient = slope * reading.tensor.gradient
@@ -85,6 +87,8 @@ def _linearised(
             continue
         # A stratum of one case shows no spread, so it borrows that of all the strata together.
         parts = np.bincount(reading.strata, weights * own**2, len(sizes))
+        flat = (sizes > 1) & (parts <= (NO_SPREAD * typical) ** 2)
+        unseen = np.maximum(unseen, _unseen(reading, gradient.ravel(), typical, flat, domains, level))
         if (lone & reading.needed()).any():
             if weights.sum() <= 1:
                 return -math.inf, math.inf
@@ -99,14 +103,36 @@ def _linearised(
 
         skewed = (2 * quantile**2 + 1) / 6 * third / variance
         margin = float(stdtrit(variance**2 / squared_parts, (1 + level) / 2)) * math.sqrt(variance)
-        return centre - margin + min(skewed, 0.0), centre + margin + max(skewed, 0.0)
+        below, above = np.hypot([margin - min(skewed, 0.0), margin + max(skewed, 0.0)], unseen).tolist()
+        return centre - below, centre + above
     ends = []
     for sign, steps in ((-1, falls), (1, rises)):
         extra = sign * np.sort(steps)[-EXTRA_CASES:]
         second = variance + float((extra**2).sum())
         skewed = (quantile**2 - 1) / 3 * (third + float((extra**3).sum())) / second if second else 0.0
         ends.append(centre + float(extra.sum()) + sign * quantile * math.sqrt(second) + skewed)
-    return min(ends[0], centre), max(ends[1], centre)
+    return min(ends[0], centre) - float(unseen[0]), max(ends[1], centre) + float(unseen[1])
+
+
+def _unseen(
+    reading: Reading,
+    gradient: np.ndarray,
+    typical: np.ndarray,
+    flat: np.ndarray,
+    domains: Mapping[str, Domain],
+    level: float,
+) -> np.ndarray:
+    """How far down and up the estimate could lie, where all of a stratum's cases have one value of a limited outcome.
+
+    Such a stratum shows no spread, yet a share of its population can lie anywhere in the range and go unseen.
+    """
+    assert isinstance(reading.leaf, Mean) and reading.leaf.outcome is not None
+    outcome = image(reading.leaf.outcome, domains)
+    if not math.isfinite(outcome.high - outcome.low):
+        return np.zeros(2)
+    share = 1 - ((1 - level) / 2) ** (1 / reading.sizes.ravel()[flat])
+    moves = share * (np.multiply.outer([outcome.low, outcome.high], gradient[flat]) - typical[flat])
+    return np.array([-moves.min(initial=0.0), moves.max(initial=0.0)])
 
 
 def _reach(

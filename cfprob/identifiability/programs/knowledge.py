@@ -29,7 +29,7 @@ __all__ = ["GRAPH", "Knowledge", "gather", "possible"]
 GRAPH = "the graph"
 # Independence between hidden causes takes one product for each pair of their response types.
 MAX_INDEPENDENCE_ROWS = 1024
-# Fewer are worth their cost where they cannot make the bounds sharp.
+# Fewer are worth their cost where they cannot make the bounds sharp, and none at less than the usual budget.
 MAX_PARTIAL_ROWS = 32
 # A shared rank takes one product for each pair of slots and of thresholds.
 MAX_RANK_ROWS = 20_000
@@ -42,6 +42,7 @@ class Knowledge:
     Attributes:
         unused: The variables about which something is known that no constraint holds.
         unused_lines: The `assume` lines among that.
+        thorough: Whether to add products that only narrow outer bounds, at the cost of branch and bound.
     """
 
     expander: Expander
@@ -49,6 +50,7 @@ class Knowledge:
     constraints: tuple[Constraint, ...]
     unused: frozenset[str]
     unused_lines: tuple[Assumption, ...]
+    thorough: bool = True
 
     @property
     def structure(self) -> Structure:
@@ -138,7 +140,7 @@ class Knowledge:
         most, done = MAX_INDEPENDENCE_ROWS, set()
         if any(1 < count < len(causes) for count in reach.values()):
             loose.update(district)
-            most = MAX_PARTIAL_ROWS
+            most = MAX_PARTIAL_ROWS if self.thorough and self.expander.budget.scale >= 1 else 0
             for own, rest in self._known_roots(district, slots_of):
                 done.add((own, rest))
                 yield from self._independent(own, rest)

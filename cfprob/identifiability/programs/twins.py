@@ -163,6 +163,7 @@ def widths_after(
     budget = Budget(options)
     with suppress(NotFinite, TooLarge, Infeasible):
         knowledge, objective = compile_question(question, budget)
+        knowledge = replace(knowledge, thorough=False)
         cells = _experiment_cells(knowledge, [forced] if isinstance(forced, Mapping) else forced, measured)
         solver = open_search(question, knowledge, objective, budget, cells).solver
         solver.gap, solver.node_share = GAP, WORK_SHARE
