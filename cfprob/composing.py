@@ -1,12 +1,13 @@
 """From a method's finding to the answer: what was asked, what it leans on, and what to do next."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from math import isclose
 from typing import Any
 
 from cfprob.answer import Answer, status_of
+from cfprob.errors import NAMES_LISTED, listed
 from cfprob.findings import Deferred, Experiment, Finding, Interval, Step, resolve
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pinned
@@ -22,7 +23,6 @@ __all__ = ["compose", "leaned_on", "table_cautions"]
 
 # A dense graph has exponentially many paths, and a reader wants a few.
 MAX_PATHS = 20
-NAMES_SHOWN = 10
 # Smaller moves into the range are rounding or Monte Carlo error.
 CLIP_NOTICED = 1e-3
 
@@ -119,12 +119,6 @@ def _evidence(question: Question) -> dict[str, Any]:
     return facts
 
 
-def _some(items: Iterable[str]) -> str:
-    listed = list(items)
-    more = f" and {len(listed) - NAMES_SHOWN} more" if len(listed) > NAMES_SHOWN else ""
-    return ", ".join(listed[:NAMES_SHOWN]) + more
-
-
 def leaned_on(question: Question) -> Iterator[str]:
     """The assumptions behind any answer to the question, whichever method gives it."""
     model = question.model
@@ -134,7 +128,7 @@ def leaned_on(question: Question) -> Iterator[str]:
     coupled = [model.variables[name] for name in used if name in shared and model.variables[name].coupling]
     yield from (f"assume {v.name} has {v.coupling} noise" for v in coupled if v.coupling_stated)
     if ranked := [v.name for v in coupled if not v.coupling_stated and isinstance(v.mechanism, Law)]:
-        yield f"a case keeps its rank across worlds in the continuous law of {_some(ranked)}"
+        yield f"a case keeps its rank across worlds in the continuous law of {listed(ranked)}"
     origins = {
         "data": "read from the data",
         "default": "taken as binary, with nothing to go by",
@@ -146,12 +140,12 @@ def leaned_on(question: Question) -> Iterator[str]:
         by_origin[model.variables[name].domain_origin].append(name)
     for origin, how in origins.items():
         if names := [name for name in by_origin[origin] if origin == "data" or model.variables[name].domain != REALS]:
-            shown = [f"{name} in {model.variables[name].domain}" for name in names[:NAMES_SHOWN]]
-            yield f"domains {how}: {_some(shown + names[NAMES_SHOWN:])}"
+            shown = [f"{name} in {model.variables[name].domain}" for name in names[:NAMES_LISTED]]
+            yield f"domains {how}: {listed(shown + names[NAMES_LISTED:])}"
     if any(table.missing_at_random for table in question.tables):
         yield "empty cells are missing at random"
     if ignored := dict.fromkeys(column for table in question.tables for column in table.ignored):
-        yield f"columns outside the model are ignored: {_some(ignored)}"
+        yield f"columns outside the model are ignored: {listed(ignored)}"
 
 
 def _paths(question: Question) -> tuple[tuple[str, ...], ...]:
@@ -172,13 +166,15 @@ def _derivation(
     edges = [f"{parent} -> {name}" for name in variables for parent in parents[name] if parent in variables]
     edges += [f"{a} <-> {b}" for a, b in question.model.confounded if a in variables and b in variables]
     seen = [key if value is True else f"{key}={value}" for key, value in evidence.items()]
-    extract = [f"Question: {question.text}", f"Causes that matter: {_some(edges) or 'none'}"]
-    extract.append(f"Evidence: {_some(seen) or 'none'}")
+    extract = [f"Question: {question.text}", f"Causes that matter: {listed(edges) or 'none'}"]
+    extract.append(f"Evidence: {listed(seen) or 'none'}")
     for table in question.tables:
-        extract.append(f"Table: {_some(table.columns)}, {f'{table.size:,.0f} cases' if table.size else 'exact shares'}")
-    act = [f"Set {_some(intervention)} in place of the usual mechanism." if intervention else "Nothing is set."]
+        extract.append(
+            f"Table: {listed(table.columns)}, {f'{table.size:,.0f} cases' if table.size else 'exact shares'}"
+        )
+    act = [f"Set {listed(intervention)} in place of the usual mechanism." if intervention else "Nothing is set."]
     if changed := [key for key, node in nodes.items() if node.settings and not node.imposed_on]:
-        act.append(f"That reaches {_some(changed)}. Everything else, noise included, stays as it was.")
+        act.append(f"That reaches {listed(changed)}. Everything else, noise included, stays as it was.")
     found = {step.stage: step for step in resolve(steps)}
     found.update(extract=Step("extract", tuple(extract)), act=Step("act", tuple(act)))
     nothing = ("Nothing can be worked out here from what is known.",)

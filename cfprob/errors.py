@@ -1,9 +1,10 @@
-"""The error hierarchy."""
+"""The error hierarchy, and the wording that messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 __all__ = [
+    "NAMES_LISTED",
     "CfprobError",
     "DataError",
     "ImpossibleEvidence",
@@ -13,8 +14,11 @@ __all__ = [
     "QueryError",
     "TooLarge",
     "did_you_mean",
+    "listed",
     "near_name",
 ]
+
+NAMES_LISTED = 8
 
 
 class CfprobError(Exception):
@@ -64,3 +68,15 @@ def did_you_mean(name: object, known: Iterable[object]) -> str:
     """
     match = near_name(name, known)
     return f"; did you mean {match!r}?" if match is not None else ""
+
+
+def listed(names: Iterable[str], at_most: int = NAMES_LISTED) -> str:
+    """Names for a message, cut short where they are many.
+
+    >>> listed("a"), listed("abc"), listed("abcde", at_most=3)
+    ('a', 'a, b and c', 'a, b and 3 more')
+    """
+    *most, last = list(names) or [""]
+    if len(most) >= at_most:
+        most, last = most[: at_most - 1], f"{len(most) + 2 - at_most} more"
+    return f"{', '.join(most)} and {last}" if most else last

@@ -9,10 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from cfprob.errors import CfprobError
+from cfprob.errors import CfprobError, listed
 from cfprob.findings import Experiment, Finding
 from cfprob.identifiability.formulas.diagrams import reach
-from cfprob.identifiability.formulas.obstacles import listed
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pinned

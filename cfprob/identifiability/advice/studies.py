@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, product
 
-from cfprob.errors import CfprobError
+from cfprob.errors import CfprobError, listed
 from cfprob.findings import Experiment
 from cfprob.identifiability.formulas.derivation import derive, named_variables, set_variables
 from cfprob.identifiability.formulas.diagrams import project, reach
-from cfprob.identifiability.formulas.obstacles import Blocked, Obstacle, listed
+from cfprob.identifiability.formulas.obstacles import Blocked, Obstacle
 from cfprob.identifiability.formulas.regimes import Regime, regimes_of
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options

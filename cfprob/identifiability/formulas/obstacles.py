@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from cfprob.errors import listed
 from cfprob.identifiability.formulas.diagrams import Diagram
 from cfprob.identifiability.formulas.events import Response
 
-__all__ = ["Blocked", "Obstacle", "cross_world", "hedge", "listed", "unobserved", "unrecorded"]
-
-NAMES_LISTED = 8
+__all__ = ["Blocked", "Obstacle", "cross_world", "hedge", "unobserved", "unrecorded"]
 
 
 @dataclass(frozen=True)
@@ -42,17 +41,6 @@ class Blocked(Exception):
     def __init__(self, obstacle: Obstacle, keys: Sequence[str] = ()) -> None:
         super().__init__(obstacle, keys)
         self.obstacle, self.keys = obstacle, keys
-
-
-def listed(names: Iterable[str]) -> str:
-    """
-    >>> listed(["a"]), listed(["a", "b", "c"])
-    ('a', 'a, b and c')
-    """
-    *most, last = names
-    if len(most) >= NAMES_LISTED:
-        most, last = most[: NAMES_LISTED - 1], f"{len(most) + 2 - NAMES_LISTED} more"
-    return f"{', '.join(most)} and {last}" if most else last
 
 
 def hedge(district: Sequence[str], variables: Sequence[str], diagram: Diagram) -> Obstacle:

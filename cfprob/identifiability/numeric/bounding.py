@@ -9,11 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from cfprob.errors import ModelRefuted
+from cfprob.errors import ModelRefuted, listed
 from cfprob.findings import Deferred, Finding, Interval, Step, resolve
 from cfprob.identifiability.estimation import evaluate_formula
 from cfprob.identifiability.formulas.derivation import named_variables, set_variables
-from cfprob.identifiability.formulas.obstacles import listed
 from cfprob.identifiability.numeric.averaging import average_out
 from cfprob.identifiability.numeric.binning import bound_by_bins
 from cfprob.identifiability.numeric.coarsening import numeric_variables, usable_tables, without_numbers

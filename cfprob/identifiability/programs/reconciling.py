@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from cfprob.errors import ModelRefuted, TooLarge
+from cfprob.errors import ModelRefuted, TooLarge, listed
 from cfprob.identifiability.programs.blocks import blocks_of
 from cfprob.identifiability.programs.knowledge import Knowledge
 from cfprob.identifiability.programs.linear import MAX_LISTED, ROUNDING, Infeasible
@@ -72,7 +72,7 @@ def reconcile(knowledge: Knowledge, budget: Budget, quick: bool = False) -> Reco
         fit, samples = _fit(part, budget, alarms), [row for row in part.constraints if row.sampled]
         if fit.refuted:
             raise ModelRefuted(_refutation(part, budget, alarms))
-        tables = _listed(row.source for row in samples)
+        tables = _sources_text(row.source for row in samples)
         if fit.values is not None:
             moved.update({row: _at(row, fit.values) for row in samples})
             deviance += fit.deviance if part.mentioned() else 0.0
@@ -174,9 +174,8 @@ def _fit(part: Program, budget: Budget, alarms: float) -> _Fit:
     return fit
 
 
-def _listed(names: Iterable[str]) -> str:
-    *most, last = [f"'{name}'" if name.startswith("assume") else name for name in dict.fromkeys(names)] or [""]
-    return f"{', '.join(most)} and {last}" if most else last
+def _sources_text(names: Iterable[str]) -> str:
+    return listed(f"'{name}'" if name.startswith("assume") else name for name in dict.fromkeys(names))
 
 
 def _refutation(part: Program, budget: Budget, alarms: float) -> str:
@@ -187,7 +186,7 @@ def _refutation(part: Program, budget: Budget, alarms: float) -> str:
     culprits = smallest_conflict(sources, lambda some: _fit(only(some), budget, alarms).refuted)
     conflict = only(culprits)
     how = ", beyond sampling error" if any(row.sampled for row in conflict.constraints) else ""
-    return f"no model with this graph and these laws fits {_listed(culprits)}{how}{_broken(conflict, budget)}"
+    return f"no model with this graph and these laws fits {_sources_text(culprits)}{how}{_broken(conflict, budget)}"
 
 
 def _broken(conflict: Program, budget: Budget) -> str:
