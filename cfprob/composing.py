@@ -52,7 +52,11 @@ def compose(
         assumptions=tuple(dict.fromkeys((*leaned_on(question), *finding.assumptions))),
         evidence_used=evidence,
         intervention=intervention,
-        warnings=tuple(dict.fromkeys((*question.model.notes, *question.warnings, *finding.warnings, *cautions))),
+        warnings=tuple(
+            dict.fromkeys(
+                (*question.model.notes, *question.warnings, *unordered_ranks(question), *finding.warnings, *cautions)
+            )
+        ),
         diagnostics=dict(finding.diagnostics),
         causal_paths=Deferred(_paths, question),
         confidence_interval=Deferred(_within, finding.confidence_interval, logical),
@@ -117,6 +121,17 @@ def _evidence(question: Question) -> dict[str, Any]:
         else:
             facts[readable(event, domains)] = True
     return facts
+
+
+def unordered_ranks(question: Question) -> Iterator[str]:
+    """Keeping a rank among labels depends on their order, which only a declared domain gives."""
+    model = question.model
+    for name in model.outline.couplings:
+        variable = model.variables[name]
+        ranked = variable.coupling not in (None, "gumbel") and len(variable.domain.labels or ()) > 2
+        shared = any(len(term.copies.get(name, ())) > 1 for term in question.terms)
+        if ranked and shared and name not in model.outline.domains:
+            yield f"the labels of {name} are ranked as {variable.domain}; declare its domain to give another order"
 
 
 def leaned_on(question: Question) -> Iterator[str]:

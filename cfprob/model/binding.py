@@ -1,6 +1,6 @@
 """Check an expression against the model's names and domains, and replace its labels by their codes."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Container, Mapping, Set
 from dataclasses import dataclass, field
 
 from cfprob.errors import did_you_mean
@@ -41,13 +41,15 @@ class Binder:
     """Binds mechanisms or, with `in_query`, events: those may name other worlds and leave labels bare.
 
     The variables in `open_ended` have a domain that only follows from their equation, so any number may be tried.
-    `written` holds each declared set in the order that it was written, which a `Categorical` follows.
+    `written` holds each declared set in the order that it was written, which a `Categorical` follows. Where `ordered`
+    is given, only the labels of those variables have an order that the user chose.
     """
 
     domains: Mapping[str, Domain]
     in_query: bool = False
     open_ended: Set[str] = field(default_factory=frozenset)
     written: Mapping[str, tuple[float | str, ...]] = field(default_factory=dict)
+    ordered: Container[str] | None = None
 
     def query(self, expression: Expression) -> Expression:
         """Arithmetic on terms. Comparisons are allowed too, for the sake of `assume` lines."""
@@ -237,6 +239,9 @@ class Binder:
             return tuple(map(self.number, operands))
         anchor = next((v for v in variables if self.domains[v.name].labels), variables[0])
         domain = self.accepted(anchor.name)
+        if domain.labels and not equality and self.ordered is not None and anchor.name not in self.ordered:
+            mend = f"declare them from lowest to highest, as in {quote_name(anchor.name)} in {{low, high}}"
+            raise Fault(f"the labels of {anchor.name!r}, {domain}, have no known order; {mend}", anchor.at)
         if domain.labels is None and not (equality and self.in_query and domain.discrete):
             return tuple(map(self.number, operands))
 

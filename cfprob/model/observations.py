@@ -13,7 +13,7 @@ from pandas.api.types import is_hashable
 from cfprob.errors import DataError, did_you_mean, near_name
 from cfprob.language.parsing import parse_query
 from cfprob.language.sources import Fault, reporting
-from cfprob.language.trees import Constant, Expression, Name, Operation, Term, all_of, names_in, walk
+from cfprob.language.trees import Constant, Expression, Name, Operation, SetLine, Term, all_of, names_in, walk
 from cfprob.model.binding import unknown_variable
 from cfprob.model.dataset import Dataset
 from cfprob.model.domains import BINARY, REALS, TRUTH_WORDS, Domain, as_number
@@ -77,18 +77,36 @@ def observe(model: Model, datasets: Sequence[Dataset]) -> tuple[Model, tuple[Obs
 
 
 def with_observed_domains(model: Model, datasets: Sequence[Dataset]) -> Model:
-    outline, found = model.outline, {}
+    outline, found, ranked = model.outline, {}, []
     for name in model.parents:
         settled = (outline.definitions, outline.domains, outline.hidden, model.mechanisms, model.observed_domains)
         if any(name in source for source in settled):
             continue
-        seen = [_distinct(dataset.table[name]) for dataset in datasets if name in dataset.table.columns]
+        columns = [dataset.table[name] for dataset in datasets if name in dataset.table.columns]
+        if any(column.dtype.kind in "mM" for column in columns):
+            raise DataError(f"column {name!r} holds dates or times; turn them into numbers, such as days since a start")
+        seen = list(map(_distinct, columns))
         seen += [
             np.array([dataset.do[name]], dtype=object) for dataset in datasets if dataset.do and name in dataset.do
         ]
         if any(len(values) for values in seen):
             found[name] = _domain_seen(seen)
-    return model.changed(observed_domains={**model.observed_domains, **found}) if found else model
+            if order := _stated_order(columns, found[name]):
+                ranked.append(SetLine(name, order))
+                del found[name]
+    if not found and not ranked:
+        return model
+    return model.changed(statements=(*model.statements, *ranked), observed_domains={**model.observed_domains, **found})
+
+
+def _stated_order(columns: Iterable[pd.Series], seen: Domain) -> tuple[str, ...] | None:
+    """An ordered categorical column declares the order of its labels."""
+    for column in columns:
+        if seen.labels and getattr(column.dtype, "ordered", False):
+            order = tuple(label for label in map(str, column.cat.categories) if label in seen.labels)
+            if len(order) == seen.size:
+                return order
+    return None
 
 
 def _distinct(column: pd.Series) -> np.ndarray:

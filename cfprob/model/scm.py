@@ -159,7 +159,8 @@ class SCM:
     def binder(self) -> Binder:
         open_ended = frozenset(name for name, variable in self.variables.items() if variable.open_ended)
         written = {n: line.values for n, line in self.outline.domain_lines.items() if isinstance(line, trees.SetLine)}
-        return Binder({name: variable.domain for name, variable in self.variables.items()}, True, open_ended, written)
+        domains = {name: variable.domain for name, variable in self.variables.items()}
+        return Binder(domains, True, open_ended, written, self.outline.domains)
 
     @cached_property
     def assumptions(self) -> tuple[Assumption, ...]:

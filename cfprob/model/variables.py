@@ -97,7 +97,7 @@ def _is_event(expression: trees.Expression) -> bool:
 
 
 def _bound(line: trees.EquationLine | trees.LawLine, outline: Outline, domains: dict[str, Domain]) -> Mechanism:
-    name, binder = line.variable, Binder(domains)
+    name, binder = line.variable, Binder(domains, ordered=outline.domains)
     declared = outline.domains.get(name)
     if isinstance(line, trees.LawLine):
         written = outline.domain_lines.get(name)
