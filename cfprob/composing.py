@@ -19,7 +19,7 @@ from cfprob.model.mechanisms import Law
 from cfprob.model.relabelling import readable, relabelled_setting
 from cfprob.model.scm import SCM
 
-__all__ = ["compose", "leaned_on", "table_cautions"]
+__all__ = ["compose", "leaned_on", "table_cautions", "unordered_ranks"]
 
 # A dense graph has exponentially many paths, and a reader wants a few.
 MAX_PATHS = 20
@@ -129,8 +129,8 @@ def unordered_ranks(question: Question) -> Iterator[str]:
     for name in model.outline.couplings:
         variable = model.variables[name]
         ranked = variable.coupling not in (None, "gumbel") and len(variable.domain.labels or ()) > 2
-        shared = any(len(term.copies.get(name, ())) > 1 for term in question.terms)
-        if ranked and shared and name not in model.outline.domains:
+        used = any(node.settings for term in question.terms for node in term.copies.get(name, ()))
+        if ranked and used and name not in model.outline.domains:
             yield f"the labels of {name} are ranked as {variable.domain}; declare its domain to give another order"
 
 

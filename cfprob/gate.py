@@ -9,7 +9,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
 from cfprob.answer import Answer
-from cfprob.composing import compose, leaned_on, table_cautions
+from cfprob.composing import compose, leaned_on, table_cautions, unordered_ranks
 from cfprob.errors import DataError, ModelError, QueryError, did_you_mean
 from cfprob.files.datasets import read_datasets
 from cfprob.identifiability.experiments import check_costs
@@ -121,7 +121,7 @@ def ask_each(
     tables = read_datasets(cases, question.model, cases=True)
     if len(tables) != 1:
         raise DataError("cases is one table, with a row for each case")
-    remarks = (*model.notes, *table_cautions(question), *check_knowledge(question, chosen))
+    remarks = (*unordered_ranks(question), *model.notes, *table_cautions(question), *check_knowledge(question, chosen))
     table, failures = answer_cases(question, tables[0], chosen, remarks, executor)
     if isinstance(cases.table if isinstance(cases, Dataset) else cases, str | PathLike):
         labels, table.index = table.index, range(len(table))  # Errors give the file's own row numbers.

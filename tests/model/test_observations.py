@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfprob import SCM, DataError, Dataset, ask
+from cfprob import SCM, DataError, Dataset, QueryError, ask
 from cfprob.model.observations import observe
 
 MODEL = SCM.parse("x -> y")
@@ -53,3 +53,25 @@ def test_tally_keeps_empty_cells_and_drops_rows_of_no_weight():
 def test_a_bad_table_names_its_cause(columns, options, message):
     with pytest.raises(DataError, match=message):
         ask(MODEL, "E(y)", Dataset(pd.DataFrame(columns), **options))
+
+
+def test_labels_are_compared_only_in_an_order_that_the_user_gave():
+    levels = ["low"] * 3 + ["mid"] * 2 + ["high"] * 5
+    model, table = SCM.parse("variable level"), pd.DataFrame({"level": levels})
+    with pytest.raises(QueryError, match="no known order"):
+        ask(model, "P(level >= mid)", table)
+    ordered = table.astype(pd.CategoricalDtype(["low", "mid", "high"], ordered=True))
+    assert ask(model, "P(level >= mid)", ordered).point == pytest.approx(0.7)
+    assert ask(model.extend("level in {low, mid, high}"), "P(level >= mid)", table).point == pytest.approx(0.7)
+
+
+def test_rank_noise_on_labels_of_no_declared_order_warns():
+    table = pd.DataFrame({"x": [0, 1] * 30, "y": ["low", "mid", "high"] * 20})
+    model, query = MODEL.extend("assume y has rank noise"), "P(y[x=0]=low | x=1, y=low)"
+    assert any("ranked as {high, low, mid}" in warning for warning in ask(model, query, table).warnings)
+    assert not any("ranked" in text for text in ask(model.extend("y in {low, mid, high}"), query, table).warnings)
+
+
+def test_a_column_of_dates_is_refused():
+    with pytest.raises(DataError, match="dates or times"):
+        ask(MODEL, "E(y)", pd.DataFrame({"x": pd.date_range("2020-01-01", periods=2), "y": [0, 1]}))
