@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cfprob.errors import listed
 from cfprob.findings import CaseFindings, Deferred, Finding, Interval, resolve
 from cfprob.fitting.blind_spots import BlindSpot, entered
 from cfprob.fitting.coverage import beyond_the_data, outside_its_law
@@ -28,7 +29,6 @@ __all__ = ["find_each_fitted", "find_fitted"]
 Find = Callable[[Question, Options], Finding]
 FindEach = Callable[[Question, Options], CaseFindings | None]
 
-NAMES_SHOWN = 10
 # An infinite range is squared as this, which does not overflow.
 WIDEST = 1e150
 FIT_INTERVAL = "low80 and high80 give the uncertainty of the fit, since this query has no single outcome"
@@ -162,10 +162,7 @@ def _assumptions(question: Question) -> list[str]:
     model = _model(question)
     laws = model.laws
     used = [f"{name} ({laws[name].family})" for name in _used(question) if name in laws]
-    more = f" and {len(used) - NAMES_SHOWN} more" if len(used) > NAMES_SHOWN else ""
-    fitted = (
-        f"laws fitted to the data, with no hidden common cause but those stated: {', '.join(used[:NAMES_SHOWN])}{more}"
-    )
+    fitted = f"laws fitted to the data, with no hidden common cause but those stated: {listed(used)}"
     return [*([fitted] if used else []), *model.record.assumptions]
 
 
