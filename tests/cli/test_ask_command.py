@@ -146,3 +146,12 @@ def test_workers_give_the_same_rows(ask):
 def test_an_error_in_a_table_gives_the_files_own_row_number(ask):
     Path("t.csv").write_text("A title\n\nx,y,n\n0,0,5\n1,1,-2\n")
     assert "row 5" in ask("drug.scm", "ate(x, y)", "--data=t.csv", "--weight=n", code=2)
+
+
+def test_the_solvers_print_nothing_while_advice_is_ranked(capfd):
+    examples = files("cfprob") / "examples"
+    table = ["--data", str(examples / "headache.csv"), "--weight", "people"]
+    assert main(["ask", str(examples / "headache.scm"), "pn(aspirin, cured)", *table]) == 0
+    printed = capfd.readouterr()
+    assert "Randomise aspirin" in printed.out
+    assert printed.err == ""

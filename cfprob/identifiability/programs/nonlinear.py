@@ -103,6 +103,8 @@ class PolynomialProgram:
                 "heuristics/subnlp/freq": -1 if self.linear else 1,
                 "misc/catchctrlc": False,
                 "misc/usesymmetry": 0,
+                # SCIP fails when it must fix a factor of a cardinality constraint that presolve has made a sum.
+                "presolving/donotmultaggr": any(row.kind == "never" for row in self.rows),
                 "heuristics/multistart/freq": -1,
                 "propagating/obbt/freq": -1,
                 "separating/aggregation/freq": -1,
