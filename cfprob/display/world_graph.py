@@ -65,10 +65,8 @@ def _clearest_bend(start: Sequence[float], end: Sequence[float], labels: Sequenc
     def crossings(bend: float) -> int:
         control = (first + last) / 2 - 1j * bend * (last - first)
         curve = (1 - along) ** 2 * first + 2 * along * (1 - along) * control + along**2 * last
-        return sum(
-            np.any((abs(curve.real - x) < 0.15 + INCHES_PER_CHARACTER * len(label) / 2) & (abs(curve.imag - y) < 0.2))
-            for x, y, label in labels
-        )
+        boxes = ((x, y, 0.15 + INCHES_PER_CHARACTER * len(label) / 2) for x, y, label in labels)
+        return sum(bool(np.any((abs(curve.real - x) < half) & (abs(curve.imag - y) < 0.2))) for x, y, half in boxes)
 
     return min(BENDS, key=crossings)
 
