@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cfprob.answer import NARROWING_TOLERANCE
-from cfprob.errors import CfprobError, DataError
+from cfprob.errors import CfprobError, DataError, listed
 from cfprob.findings import CaseFindings, resolve
 from cfprob.inference import exact
 from cfprob.inference.knowledge import missing_knowledge
@@ -114,7 +114,7 @@ def answer_cases(
             sheet.fail(row, DataError(complaint))
     if not facts and len(table.columns):
         raise DataError(f"none of the cases' columns ({', '.join(ignored[:8])}) is in the model")
-    remarks += (f"ignored columns: {', '.join(ignored)}",) if ignored else ()
+    remarks += (f"ignored columns: {listed(ignored, at_most=4)}",) if ignored else ()
     selected = selection_of(model, cases)
     query = with_evidence(question.query, tuple(conjuncts(selected)) if selected else ())
     whole = _Job(model, query, question.tables, options, (), facts, len(table))

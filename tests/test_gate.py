@@ -210,3 +210,8 @@ def test_global_random_state_is_untouched():
 def test_stated_laws_are_not_altered_by_data():
     rows = [{"x": x, "y": y, "n": n} for x, y, n in [(0, 0, 33), (0, 1, 17), (1, 0, 12), (1, 1, 38)]]
     assert ask(SCM.parse(DRUG), "ate(x, y)", Dataset(rows, weight="n")).point == pytest.approx(0.5)
+
+
+def test_a_shorthand_on_other_values_says_how_to_give_them():
+    with pytest.raises(QueryError, match="treated= and control="):
+        ask(SCM.parse("x in 1..5\nx -> y"), "ate(x, y)")

@@ -17,7 +17,7 @@ from cfprob.inference.worlds import Node, Worlds
 from cfprob.language.evaluation import same
 from cfprob.language.intervals import interval_of
 from cfprob.language.parsing import parse_query
-from cfprob.language.shorthands import expand_shorthands
+from cfprob.language.shorthands import SHORTHANDS, expand_shorthands
 from cfprob.language.sources import Fault, Source, reporting
 from cfprob.language.trees import (
     COMPARISONS,
@@ -159,7 +159,13 @@ def bind_query(model: SCM, text: str, evidence: Mapping[str, Any] | None = None)
     with reporting(source, QueryError):
         if isinstance(tree, Operation) and tree.operator in COMPARISONS:
             raise Fault("a query is a quantity, not a claim; put a comparison inside P(..)", tree.at)
-        query = model.binder.query(expand_shorthands(tree))
+        try:
+            query = model.binder.query(expand_shorthands(tree))
+        except Fault as fault:
+            calls = (node for node in walk(tree) if isinstance(node, Operation) and node.operator in SHORTHANDS)
+            if any(call.at == fault.at for call in calls) and "outside the domain" in str(fault):
+                raise Fault(f"{fault}; a shorthand uses 1 and 0 unless given treated= and control=", fault.at) from None
+            raise
         if not any(isinstance(node, Term) for node in walk(query)):
             raise Fault("a query needs at least one P(..) or E(..)")
     return with_evidence(query, evidence_events(model, evidence)), source
