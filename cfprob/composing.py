@@ -63,7 +63,7 @@ def compose(
         witnesses=finding.witnesses,
         values=Deferred(_plain_values, finding.values),
         interval80=finding.interval80,
-        samples=finding.samples,
+        samples=Deferred(_read_only, finding.samples),
         experiments=() if status == "identified" else Deferred(_experiments, question, finding, options, find),
         steps=Deferred(_derivation, question, finding.steps, intervention, evidence),
     )
@@ -78,6 +78,13 @@ def table_cautions(question: Question) -> tuple[str, ...]:
 def _within(interval: Any, logical: Interval) -> Any:
     ends = resolve(interval)
     return ends and tuple(float(min(max(end, logical[0]), logical[1])) + 0.0 for end in ends)
+
+
+def _read_only(samples: Any) -> Any:
+    if (draws := resolve(samples)) is not None:
+        draws = draws.view()
+        draws.flags.writeable = False
+    return draws
 
 
 def _plain_values(values: Any) -> frozenset[float] | None:

@@ -182,6 +182,8 @@ def test_an_answer_is_an_immutable_picklable_snapshot():
     assert [step.stage for step in answer.steps] == ["extract", "abduce", "act", "predict", "check"]
     with pytest.raises(AttributeError):
         answer.status = "bounded"
+    with pytest.raises(ValueError, match="read-only"):
+        answer.samples[0] = 5
 
 
 def test_one_seed_gives_one_output_in_two_processes_without_torch():

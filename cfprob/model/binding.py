@@ -36,6 +36,13 @@ def unknown_variable(name: object, known: Mapping[str, object] | Set[str]) -> st
     return f"no variable {name!r} in the model{did_you_mean(name, known)}"
 
 
+def _snapped(threshold: Expression, domain: Domain) -> Expression:
+    """A threshold that only rounding keeps off a value is that value, so that `y <= 0.3` agrees with `y = 0.3`."""
+    if isinstance(threshold, Constant) and domain.points and (position := int(domain.index(threshold.value))) >= 0:
+        return Constant(domain.points[position], threshold.at)
+    return threshold
+
+
 @dataclass(frozen=True)
 class Binder:
     """Binds mechanisms or, with `in_query`, events: those may name other worlds and leave labels bare.
@@ -243,7 +250,8 @@ class Binder:
             mend = f"declare them from lowest to highest, as in {quote_name(anchor.name)} in {{low, high}}"
             raise Fault(f"the labels of {anchor.name!r}, {domain}, have no known order; {mend}", anchor.at)
         if domain.labels is None and not (equality and self.in_query and domain.discrete):
-            return tuple(map(self.number, operands))
+            sides = tuple(map(self.number, operands))
+            return tuple(_snapped(side, self.domains[anchor.name]) for side in sides) if self.in_query else sides
 
         def side(operand: Expression) -> Expression:
             if operand is anchor:

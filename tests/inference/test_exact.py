@@ -39,6 +39,7 @@ def test_rank_noise_gives_the_overlap_of_the_two_stretches():
 def test_rounding_does_not_make_a_value_impossible():
     model = SCM.parse("a ~ Bernoulli(0.5)\nb ~ Bernoulli(0.5)\ny = 0.1 * a + 0.2 * b")
     assert ask(model, "P(a=1 | y=0.3)").point == 1
+    assert (ask(model, "P(y <= 0.3)").point, ask(model, "P(y > 0.3)").point) == (1, 0)
 
 
 def test_an_undefined_value_is_an_error_only_where_it_can_happen():
