@@ -22,6 +22,8 @@ from cfprob.evaluation.terminal import printable
 from cfprob.evaluation.training import reward_prompts, worked_examples
 from cfprob.files.writing import write_atomically
 
+__all__ = ["app"]
+
 app = typer.Typer(add_completion=False)
 
 WHOLE_SCORECARD = ("scorecard", "all")

@@ -12,6 +12,8 @@ from cfprob.problems.endpoint import Endpoint
 from cfprob.problems.programs.hidden import read_hidden
 from cfprob.problems.question_sets import Scores, read_question, short_answer, solve_file
 
+__all__ = ["app"]
+
 app = typer.Typer(add_completion=False)
 
 QUESTION_SETS = (".jsonl", ".ndjson", ".json")

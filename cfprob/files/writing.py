@@ -19,7 +19,7 @@ from cfprob.files.reading import FilePath
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["csv_text", "json_text", "replacing", "write_atomically", "write_csv"]
+__all__ = ["csv_text", "json_text", "replacing", "write_atomically"]
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|\t)")
@@ -57,10 +57,6 @@ def csv_text(table: pd.DataFrame, index: bool = False) -> str:
         if dtype.kind not in "biufmM":
             guarded.isetitem(position, guarded.iloc[:, position].astype(object).map(_as_text))
     return guarded.to_csv(index=False, lineterminator="\n")
-
-
-def write_csv(table: pd.DataFrame, path: FilePath, index: bool = False) -> None:
-    write_atomically(path, csv_text(table, index))
 
 
 def json_text(table: pd.DataFrame) -> str:

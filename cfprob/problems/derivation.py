@@ -10,6 +10,7 @@ from cfprob.gate import ask
 from cfprob.language import trees
 from cfprob.language.parsing import parse_query
 from cfprob.language.printing import expression_text, quote_name, setting_text, statement_text
+from cfprob.model.graphs import reachable
 from cfprob.problems.problem import Problem, verdict, with_same_possibilities
 
 if TYPE_CHECKING:
@@ -86,10 +87,7 @@ class _Trace:
 
     def _ancestry(self, outcomes: list[str]) -> list[str]:
         """The outcomes and their causes in the imagined world, causes first."""
-        wanted = set(outcomes)
-        for name in reversed(self._model.variables):
-            if name in wanted:
-                wanted.update(self._causes(name))
+        wanted = reachable(outcomes, {name: self._causes(name) for name in self._model.variables})
         return [name for name in self._model.variables if name in wanted]
 
     def abduction(self) -> tuple[str, ...]:

@@ -120,9 +120,8 @@ def _solve_line(number: int, line: str, hidden: Mapping[str, Any], llm: Endpoint
 
 def _item(line: str) -> dict[str, Any]:
     try:
-        item = json.loads(
-            line.encode().decode(), parse_constant=lambda _: None
-        )  # pandas writes a missing label as NaN.
+        # pandas writes a missing label as NaN.
+        item = json.loads(line.encode().decode(), parse_constant=lambda _: None)
     except UnicodeEncodeError:
         raise DataError(_NOT_UTF_8) from None
     except (ValueError, RecursionError) as error:

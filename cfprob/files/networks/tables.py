@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from cfprob.errors import ModelError, TooLarge, did_you_mean
+from cfprob.model.families import SUM_TOLERANCE
 
 __all__ = ["Network", "Table", "probabilities_in"]
 
 MAX_TABLE_CELLS = 1_000_000  # A `default` row can stand for a table of any size.
-SUM_TOLERANCE = 0.01 + 1e-9  # As in the model language: further from 1 than this is not rounding.
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-__all__ = ["FLOAT_TOLERANCE", "Batch", "Call", "Raised", "frozen", "margin"]
+__all__ = ["Batch", "Call", "Raised", "call_text", "evidence_text", "frozen", "margin", "observation_text"]
 
 # A float that a person copied, or that was printed to fifteen figures, should still match.
 FLOAT_TOLERANCE = 1e-12
@@ -44,6 +44,19 @@ class Batch:
     outputs: dict[Any, list[int]] = field(default_factory=dict)
     unfinished: dict[str, list[int]] = field(default_factory=dict)
     errors: dict[str, int] = field(default_factory=dict)
+
+
+def call_text(function: str, inputs: Mapping[str, Any]) -> str:
+    return f"{function}({', '.join(f'{name}={value!r}' for name, value in inputs.items())})"
+
+
+def observation_text(function: str, call: Call) -> str:
+    return f"{call_text(function, call.inputs)} {'' if isinstance(call.output, Raised) else '= '}{call.output!r}"
+
+
+def evidence_text(function: str, observed: Sequence[Call]) -> str:
+    """The end of a query, from its bar on."""
+    return f" | {', '.join(observation_text(function, call) for call in observed)}" if observed else ""
 
 
 def margin(output: Any) -> float | None:

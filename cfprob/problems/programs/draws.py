@@ -10,7 +10,7 @@ from typing import Any
 from cfprob.errors import ModelError
 from cfprob.problems.programs.hidden import Hidden
 
-__all__ = ["lift_draws", "random_names"]
+__all__ = ["DRAW_PREFIX", "lift_draws"]
 
 _REPEATING = (
     ast.For,
@@ -23,9 +23,10 @@ _REPEATING = (
     ast.FunctionDef,
 )
 MOST_BITS = 64
+DRAW_PREFIX = "_cf_draw_"
 
 
-def random_names(module: ast.Module) -> dict[str, str]:
+def _random_names(module: ast.Module) -> dict[str, str]:
     """The names that lead to `random`, each with its function there, or "" for the module or a generator."""
     names = {"random": ""}
     for node in ast.walk(module):
@@ -61,7 +62,7 @@ def lift_draws(module: ast.Module, function: ast.FunctionDef, known: Set[str]) -
     Returns:
         Each draw by name, with its law, or with its text if the law cannot be read from it.
     """
-    names = random_names(module)
+    names = _random_names(module)
     calls = [(node, method) for node in ast.walk(module) if (method := _called(node, names))]
     if _is_seeded_by_inputs(function, calls, known):
         return {}
@@ -75,7 +76,7 @@ def lift_draws(module: ast.Module, function: ast.FunctionDef, known: Set[str]) -
         else:
             module.body[index] = lifter.repeated(statement)
     for name in lifter.draws:
-        function.args.kwonlyargs.append(ast.arg(f"_cf_draw_{name}"))
+        function.args.kwonlyargs.append(ast.arg(DRAW_PREFIX + name))
         function.args.kw_defaults.append(None)
     return lifter.draws
 
@@ -168,7 +169,7 @@ class _Lifter(ast.NodeTransformer):
         if name is None or name in self.draws or name in self._parameters:
             name = f"{name or 'draw'}_{len(self.draws) + 1}"
         self.draws[name] = law
-        return ast.Name(f"_cf_draw_{name}", ast.Load())
+        return ast.Name(DRAW_PREFIX + name, ast.Load())
 
     def _value(self, node: ast.expr) -> Any:
         node = self._constants.get(node.id, node) if isinstance(node, ast.Name) else node

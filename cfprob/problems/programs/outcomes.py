@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cfprob.answer import Answer, Status
 from cfprob.errors import ImpossibleEvidence, TooLarge
 from cfprob.findings import Experiment, Interval, Step
-from cfprob.problems.programs.calls import Batch, Raised, frozen
+from cfprob.problems.programs.calls import Batch, Call, Raised, call_text, evidence_text, frozen, observation_text
 from cfprob.problems.programs.hidden import Box, Hidden, size_of
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def build_answer(problem: ProgramProblem, tally: Tally, total: int) -> ProgramAn
         values=frozenset(outputs),
         interval80=(_central_range(probabilities) if probabilities else bounds) if is_mean else None,
         assumptions=(*problem.assumptions, *(f"{name} in {hidden}" for name, hidden in problem.model.hidden.items())),
-        evidence_used={problem.call_text(call.inputs): call.output for call in problem.observed},
+        evidence_used={call_text(problem.model.name, call.inputs): call.output for call in problem.observed},
         intervention=tuple(f"{name}={value!r}" for name, value in problem.changed.items()),
         warnings=tuple(warnings),
         experiments=() if status == "identified" or unfinished else _experiments(problem),
@@ -170,8 +170,8 @@ def _summary(
         mean = math.fsum(output * chance for output, chance in (probabilities or {outputs[0]: 1.0}).items())
         return problem.query, "identified", (mean, mean), EVERYTHING
     first = outputs[0] if outputs else next(iter(tally.counts))
-    event = f"{problem.call_text(problem.changed)} {'' if isinstance(first, Raised) else '= '}{first!r}"
-    query = f"P({event}{problem.evidence_text})"
+    event = observation_text(problem.model.name, Call(problem.changed, first))
+    query = f"P({event}{evidence_text(problem.model.name, problem.observed)})"
     if unfinished or (probabilities is None and len(tally.counts) > 1):
         return query, "not_identified", (0.0, 1.0), (0.0, 1.0)
     chance = tally.mass[first] / math.fsum(tally.mass.values())
@@ -189,6 +189,10 @@ def _experiments(problem: ProgramProblem) -> tuple[Experiment, ...]:
     return (Experiment("measure", f"Record {', '.join(names)}, or observe a call with other inputs.", names),)
 
 
+def _observations(problem: ProgramProblem) -> list[str]:
+    return [observation_text(problem.model.name, call) for call in problem.observed]
+
+
 def _assignment_text(assignment: Assignment) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in assignment.items()) or "no hidden input"
 
@@ -204,9 +208,7 @@ def _nothing_fits(problem: ProgramProblem, tally: Tally, limits: list[str]) -> E
         return TooLarge(f"no output was found within the limits: {'; '.join(limits[:SHOWN])}")
     ranges = ", ".join(f"{name} in {hidden}" for name, hidden in problem.model.hidden.items()) or "call"
     errors = "".join(f"; {count:,} calls raised {name}" for name, count in tally.errors.items())
-    return ImpossibleEvidence(
-        f"no {ranges} gives {' and '.join(map(problem.observation_text, problem.observed))}{errors}"
-    )
+    return ImpossibleEvidence(f"no {ranges} gives {' and '.join(_observations(problem))}{errors}")
 
 
 def _steps(
@@ -221,9 +223,9 @@ def _steps(
     predicted += [f"and {len(tally.counts) - SHOWN:,} more outputs"] * (len(tally.counts) > SHOWN)
     ruled_out = [f"{count:,} were ruled out because a call raised {name}" for name, count in tally.errors.items()]
     return (
-        Step("extract", (*str(problem.model).splitlines(), *map(problem.observation_text, problem.observed))),
+        Step("extract", (*str(problem.model).splitlines(), *_observations(problem))),
         Step("abduce", (f"{fitting:,} of {total:,} hidden values give the observed outputs", *ruled_out)),
-        Step("act", (f"call {problem.call_text(problem.changed)}, keeping the hidden values",)),
+        Step("act", (f"call {call_text(problem.model.name, problem.changed)}, keeping the hidden values",)),
         Step("predict", tuple(predicted)),
         Step("check", tuple(limits) or ("every hidden value was tried and every call finished, so the set is whole",)),
     )

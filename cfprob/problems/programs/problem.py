@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cfprob.errors import QueryError
-from cfprob.problems.programs.calls import Call, Raised
+from cfprob.problems.programs.calls import Call, call_text, evidence_text
 from cfprob.problems.programs.direct import search_directly
 from cfprob.problems.programs.hidden import Box, Hidden, size_of
 from cfprob.problems.programs.outcomes import ProgramAnswer, Tally, build_answer
@@ -66,17 +66,7 @@ class ProgramProblem:
     @property
     def query(self) -> str:
         """The question, as it is printed."""
-        return f"E({self.call_text(self.changed)}{self.evidence_text})"
-
-    @property
-    def evidence_text(self) -> str:
-        return f" | {', '.join(map(self.observation_text, self.observed))}" if self.observed else ""
-
-    def call_text(self, inputs: Mapping[str, Any]) -> str:
-        return f"{self.model.name}({', '.join(f'{name}={value!r}' for name, value in inputs.items())})"
-
-    def observation_text(self, call: Call) -> str:
-        return f"{self.call_text(call.inputs)} {'' if isinstance(call.output, Raised) else '= '}{call.output!r}"
+        return f"E({call_text(self.model.name, self.changed)}{evidence_text(self.model.name, self.observed)})"
 
     def solve(self, time_limit: float | None = DEFAULT_TIME_LIMIT) -> ProgramAnswer:
         """Try every hidden value, keep those that fit, and make the imagined call with each.

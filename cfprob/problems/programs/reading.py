@@ -52,7 +52,7 @@ def build_problem(
     prompt.observed += calls
     if changed is not None:
         prompt.changed = {name: plain(value) for name, value in changed.items()}
-    names = [parameter.name.removeprefix("_cf_draw_") for parameter in model.parameters]
+    names = [parameter.input_name for parameter in model.parameters]
     if spare_ranges:
         revealed = {name for call in prompt.observed for name in call.inputs}
         ranges = {name: values for name, values in ranges.items() if name in names and name not in revealed}
@@ -149,7 +149,7 @@ def _bind(model: Program, prompt: Prompt, ranges: dict[str, Hidden], draws: dict
     hidden: dict[str, Hidden] = {}
     lacking = []
     for parameter in model.parameters:
-        name = parameter.name.removeprefix("_cf_draw_")
+        name = parameter.input_name
         seen = [call.inputs[name] for call in observed if name in call.inputs]
         if (values := _values(name, prompt, ranges, draws)) and (len(seen) < len(observed) or not observed):
             if name not in changed or observed:

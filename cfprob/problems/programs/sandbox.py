@@ -245,7 +245,7 @@ def _call_text(problem: ProgramProblem, inputs: Mapping[str, Any]) -> str:
     values |= {name: _literal_text(value) for name, value in inputs.items()}
     arguments, in_order = [], True
     for parameter in program.parameters:
-        name = parameter.name.removeprefix("_cf_draw_")
+        name = parameter.input_name
         in_order = in_order and name in values and not parameter.by_keyword
         if name in values:
             arguments.append(values[name] if in_order else f"{parameter.name}={values[name]}")

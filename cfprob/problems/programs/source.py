@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from cfprob.errors import ModelError, TooLarge, did_you_mean
 from cfprob.problems.programs.dialect import as_in_cpython
+from cfprob.problems.programs.draws import DRAW_PREFIX
 
 __all__ = ["Parameter", "find_function", "parameters_of", "parse_source", "sandbox_text"]
 
@@ -26,6 +27,11 @@ class Parameter:
     name: str
     required: bool
     by_keyword: bool
+
+    @property
+    def input_name(self) -> str:
+        """The name that users know it by, which differs for a draw that was made a parameter."""
+        return self.name.removeprefix(DRAW_PREFIX)
 
 
 def parse_source(text: str) -> ast.Module:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from cfprob.problems.stories import english
@@ -11,7 +11,17 @@ from cfprob.problems.stories.patterns import Pattern
 from cfprob.problems.stories.phrases import Phrase, read_phrase
 from cfprob.problems.stories.sentences import Token, Tokens, Unreadable, spelled, words_of
 
-__all__ = ["Formula", "Joined", "conjuncts", "denial", "phrases_in", "read_formula", "split_at", "with_plain_joins"]
+__all__ = [
+    "Formula",
+    "Joined",
+    "conjuncts",
+    "denial",
+    "phrases_in",
+    "read_formula",
+    "settled_phrases",
+    "split_at",
+    "with_plain_joins",
+]
 
 # Nobody follows deeper brackets in prose, and the limit keeps recursion shallow.
 DEEPEST_BRACKETS = 10
@@ -49,6 +59,11 @@ def conjuncts(formula: Formula, holds: bool = True) -> Iterator[tuple[Phrase, bo
             yield from conjuncts(part, holds)
     else:
         raise Unreadable("it leaves open which of the events is meant; join them with 'and', or use 'neither ... nor'")
+
+
+def settled_phrases(formula: Formula) -> list[Phrase]:
+    """The conjuncts, each carrying any denial that reaches it."""
+    return [phrase if holds else replace(phrase, denied=not phrase.denied) for phrase, holds in conjuncts(formula)]
 
 
 def split_at(tokens: Tokens, separators: tuple[str, ...]) -> list[list[Token]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from cfprob.problems.stories import english
-from cfprob.problems.stories.logic import conjuncts, read_formula, split_at
+from cfprob.problems.stories.logic import read_formula, settled_phrases, split_at
 from cfprob.problems.stories.patterns import Pattern
 from cfprob.problems.stories.phrases import read_phrase
 from cfprob.problems.stories.rules import has_causal_verb
@@ -148,10 +148,7 @@ def _settings(tokens: list[Token]) -> list[Setting]:
         return [Setting(read_phrase([Token("without"), *name])) for name in names if name] or [_setting(tokens)]
     if _INSTEAD.spans(tokens) or any(form.match(tokens) for form in (_AS_UNDER, _SETTING_VERB, _SET_TO)):
         return _one_by_one(tokens)
-    formula = read_formula(tokens, comma_means_and=True)
-    return [
-        Setting(phrase if holds else replace(phrase, denied=not phrase.denied)) for phrase, holds in conjuncts(formula)
-    ]
+    return [Setting(phrase) for phrase in settled_phrases(read_formula(tokens, comma_means_and=True))]
 
 
 def _one_by_one(tokens: list[Token]) -> list[Setting]:
@@ -185,9 +182,7 @@ def _setting(tokens: list[Token]) -> Setting:
         if world and (under is None or _AS_UNDER.match(under)):
             raise Unreadable("write the inner world as in 'M were as it would be if not X'")
         return Setting(read_phrase(event), as_under=tuple(_settings(under)) if under else ())
-    if found := _SET_TO.match(tokens):
-        return _set_to(*found)
-    if found := _COMMANDS[0].match(tokens):
+    if found := _SET_TO.match(tokens) or _COMMANDS[0].match(tokens):
         return _set_to(*found)
     if found := _SETTING_VERB.match(tokens):
         phrase = read_phrase(found[1])

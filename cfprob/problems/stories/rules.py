@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from cfprob.problems.stories import english
-from cfprob.problems.stories.logic import Formula, Joined, conjuncts, denial, read_formula, split_at
+from cfprob.problems.stories.logic import Formula, Joined, conjuncts, denial, read_formula, settled_phrases, split_at
 from cfprob.problems.stories.patterns import Pattern
 from cfprob.problems.stories.phrases import Phrase
 from cfprob.problems.stories.sentences import Token, Tokens, Unreadable, spelled, words_of
@@ -255,8 +255,7 @@ def _effects(tokens: Tokens, after_verb: bool = False) -> list[Phrase]:
             raise Unreadable(
                 f"in '{spelled(item)}', 'without' may give a condition or an effect; use 'unless' or 'and not'"
             )
-    formula = read_formula(tokens, comma_means_and=True)
-    return [phrase if holds else replace(phrase, denied=not phrase.denied) for phrase, holds in conjuncts(formula)]
+    return settled_phrases(read_formula(tokens, comma_means_and=True))
 
 
 def _if_then(tokens: Tokens) -> list[Rule]:
