@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from cfprob.model.scm import SCM
 
-__all__ = ["ANSWER_FORMAT", "Answer", "Status", "status_of"]
+__all__ = ["ANSWER_FORMAT", "Answer", "Status", "narrows", "status_of"]
 
 ANSWER_FORMAT = 1
 # Solvers return ends that are off by about this much, which must not pass for information.
@@ -28,13 +28,17 @@ Status = Literal["identified", "bounded", "not_identified"]
 Value = TypeVar("Value")
 
 
+def narrows(lower: Any, upper: Any, logical_range: Interval) -> Any:
+    """Whether bounds are narrower than the range by more than rounding. The ends may be arrays."""
+    slack = NARROWING_TOLERANCE * max([1.0, *(abs(end) for end in logical_range if math.isfinite(end))])
+    return (lower > logical_range[0] + slack) | (upper < logical_range[1] - slack)
+
+
 def status_of(bounds: Interval, logical_range: Interval, identified: bool = False) -> Status:
     """`bounded` if the bounds are narrower than the range, and `not_identified` if they are not."""
     if identified:
         return "identified"
-    slack = NARROWING_TOLERANCE * max([1.0, *(abs(end) for end in logical_range if math.isfinite(end))])
-    narrower = bounds[0] > logical_range[0] + slack or bounds[1] < logical_range[1] - slack
-    return "bounded" if narrower else "not_identified"
+    return "bounded" if narrows(*bounds, logical_range) else "not_identified"
 
 
 class _Costly(Generic[Value]):

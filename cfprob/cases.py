@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from cfprob.answer import NARROWING_TOLERANCE
+from cfprob.answer import narrows
 from cfprob.errors import CfprobError, DataError, listed
-from cfprob.findings import CaseFindings, resolve
+from cfprob.findings import CaseFindings, Interval, resolve
 from cfprob.inference import exact
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options
@@ -31,6 +31,7 @@ __all__ = ["answer_cases"]
 ROWS_PER_JOB = 50_000
 SINGLE_ROWS_PER_JOB = 8
 STATUSES = np.array(["identified", "bounded", "not_identified", "error"], dtype=object)
+IDENTIFIED, BOUNDED, NOT_IDENTIFIED, ERROR = range(len(STATUSES))
 FIGURES = ("lower", "upper", "low80", "high80")
 
 
@@ -63,7 +64,7 @@ class _Sheet:
 
     def __post_init__(self) -> None:
         self.figures = {name: np.full(self.size, np.nan) for name in FIGURES}
-        self.status = np.full(self.size, 3, dtype=np.int8)
+        self.status = np.full(self.size, ERROR, dtype=np.int8)
         self.sharp = np.zeros(self.size, dtype=bool)
         self.notes = np.full(self.size, "", dtype=object)
 
@@ -71,12 +72,11 @@ class _Sheet:
         self.errors.setdefault(row, error)
         self.notes[row] = str(self.errors[row])
 
-    def fill(self, rows: np.ndarray | slice, found: CaseFindings, logical: tuple[float, float]) -> None:
+    def fill(self, rows: np.ndarray | slice, found: CaseFindings, logical: Interval) -> None:
         for name in FIGURES:
             self.figures[name][rows] = np.clip(getattr(found, name), *logical)
-        slack = NARROWING_TOLERANCE * max([1.0, *(abs(end) for end in logical if np.isfinite(end))])
-        narrower = (found.lower > logical[0] + slack) | (found.upper < logical[1] - slack)
-        self.status[rows] = np.where(found.identified, 0, np.where(narrower, 1, 2))
+        narrower = narrows(found.lower, found.upper, logical)
+        self.status[rows] = np.where(found.identified, IDENTIFIED, np.where(narrower, BOUNDED, NOT_IDENTIFIED))
         self.sharp[rows] = found.sharp
         self.notes[rows] = shared = "; ".join(found.warnings)
         remarks = {int(case): f"standard error {found.error[case]:.2g}" for case in np.flatnonzero(found.error)}
@@ -90,7 +90,7 @@ class _Sheet:
         figures = self.figures
         columns = {
             "status": pd.Series(STATUSES[self.status], index=index, dtype=object, copy=False),
-            "point": np.where(self.status == 0, figures["lower"], np.nan),
+            "point": np.where(self.status == IDENTIFIED, figures["lower"], np.nan),
             "lower": figures["lower"],
             "upper": figures["upper"],
             "sharp": self.sharp,
@@ -140,7 +140,7 @@ def answer_cases(
                     found = replace(outcome[0], warnings=(*remarks, *outcome[0].warnings))
                     sheet.fill(slice(row, row + 1), found, outcome[1])
     failures = list(sheet.errors)
-    sheet.status[failures], sheet.sharp[failures] = 3, False
+    sheet.status[failures], sheet.sharp[failures] = ERROR, False
     for column in sheet.figures.values():
         column[failures] = np.nan
     frame = sheet.frame(table.index)
@@ -220,7 +220,7 @@ def _takes_gaps(job: _Job) -> bool:
         return False
 
 
-def _together(job: _Job) -> tuple[CaseFindings, tuple[float, float]] | None:
+def _together(job: _Job) -> tuple[CaseFindings, Interval] | None:
     """`None` sends the rows on one by one, where an error falls only on the rows that cause it."""
     try:
         question = job.question()
@@ -238,8 +238,8 @@ def _distinct_rows(rows: np.ndarray, job: _Job) -> list[tuple[list[np.ndarray], 
     return [([rows[group] for group in bundle], [job.select(group[:1]) for group in bundle]) for bundle in bundles]
 
 
-def _one_by_one(jobs: list[_Job]) -> list[tuple[CaseFindings, tuple[float, float]] | CfprobError]:
-    outcomes: list[tuple[CaseFindings, tuple[float, float]] | CfprobError] = []
+def _one_by_one(jobs: list[_Job]) -> list[tuple[CaseFindings, Interval] | CfprobError]:
+    outcomes: list[tuple[CaseFindings, Interval] | CfprobError] = []
     for job in jobs:
         events = [Operation("=", (Name(name, job.regime), Constant(float(v[0])))) for name, v in job.facts.items()]
         try:

@@ -32,7 +32,7 @@ from cfprob.model.binding import Binder
 from cfprob.model.domains import REALS
 from cfprob.model.mechanisms import Law
 from cfprob.model.noise import noise_site, require_defined
-from cfprob.model.scm import SCM
+from cfprob.model.scm import SCM, require_model
 from cfprob.model.simulation import decoded
 from cfprob.model.to_pyro import require_coupling
 
@@ -163,8 +163,7 @@ def abduce(
 
 def whole_term(model: SCM, evidence: Evidence) -> tuple[WorldTerm, tuple[Expression, ...]]:
     """The evidence placed among all of the model's variables, and as bound events."""
-    if not isinstance(model, SCM):
-        raise QueryError(f"expected an SCM, not {type(model).__name__}; see SCM.parse and SCM.from_pyro")
+    require_model(model)
     for name, variable in model.variables.items():
         if variable.mechanism is None:
             raise ModelError(f"the mechanism of {name!r} is unknown, so it has no noise; state it, or fit the model")

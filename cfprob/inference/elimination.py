@@ -168,9 +168,8 @@ def _eliminate(
             buckets[min(ranks[1], final) if len(ranks) > 1 else final].append((ranks[1:], summed, load))
             bucket.clear()
     shape = [*(sizes[variable] for variable in keep), 1]
-    return _product([(list(range(final, last + 1)), np.full(shape, 1.0 - in_logs), 0), *buckets[final]], last, in_logs)[
-        1
-    ]
+    neutral = list(range(final, last + 1)), np.full(shape, 1.0 - in_logs), 0
+    return _product([neutral, *buckets[final]], last, in_logs)[1]
 
 
 def _product(

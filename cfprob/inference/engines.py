@@ -23,7 +23,7 @@ from cfprob.language.evaluation import evaluate
 from cfprob.language.trees import Constant, Expression, Name, names_in, substitute
 from cfprob.model.relabelling import readable
 
-__all__ = ["explain_impossible", "find_by_engines", "find_each_by_engines", "missing_knowledge", "solve_term"]
+__all__ = ["explain_impossible", "find_by_engines", "find_each_by_engines", "solve_term"]
 
 # Each engine's module, in the order tried.
 ENGINES = {"exact": "exact", "inversion": "inversion", "pyro": "sampling"}

@@ -29,7 +29,7 @@ from cfprob.inference.replaying import (
 from cfprob.inference.worlds import Node
 from cfprob.language.arrays import Array
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import Name, Operation, names_in
+from cfprob.language.trees import Name, Operation, minus, names_in
 from cfprob.model.distributions import Discrete
 from cfprob.model.mechanisms import Law
 from cfprob.model.noise import UNDEFINED_HINT, noise_shape, require_defined
@@ -100,7 +100,7 @@ def _closed_form(term: WorldTerm, posterior: GaussianPosterior, seed: int) -> Es
     if not (isinstance(outcome, Operation) and outcome.operator in ("<", "<=", ">", ">=", "=")):
         return None
     left, right = outcome.operands[::-1] if outcome.operator in ("<", "<=") else outcome.operands
-    if not (moments := posterior.moments(Operation("+", (left, Operation("neg", (right,)))))):
+    if not (moments := posterior.moments(minus(left, right))):
         return None
     margin, spread = moments
     margin = np.where((spread == 0) & (np.abs(margin) < 1e-9), 0, margin)

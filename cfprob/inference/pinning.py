@@ -127,8 +127,7 @@ def _backward(term: WorldTerm, node: Node, state: Pinned, tolerance: float) -> N
         return
     source, value = term.nodes[node.inputs[unknown[0]]], roots[0].value
     if source.domain.discrete:
-        codes = source.domain.codes if source.domain.finite else None
-        nearest = np.round(value) if codes is None else codes[np.searchsorted((codes[1:] + codes[:-1]) / 2, value)]
+        nearest = source.domain.codes[source.domain.nearest(value)] if source.domain.finite else np.round(value)
         value = np.where(agrees(value, nearest, tolerance), nearest, np.nan)
     state.possible = state.possible & np.isfinite(value)
     state.values[source.key] = value

@@ -12,7 +12,7 @@ from cfprob.inference.pinning import pin
 from cfprob.inference.questions import WorldTerm
 from cfprob.inference.replaying import agrees
 from cfprob.language.arrays import Array
-from cfprob.language.trees import COMPARISONS, Operation, names_in
+from cfprob.language.trees import COMPARISONS, Operation, minus, names_in
 from cfprob.model.domains import REALS
 
 __all__ = ["require_inside", "settled"]
@@ -37,7 +37,7 @@ def settled(term: WorldTerm, tolerance: float) -> tuple[WorldTerm, tuple[str, ..
         return None
     outcome = term.outcome
     if isinstance(outcome, Operation) and outcome.operator in COMPARISONS:
-        outcome = Operation("+", (outcome.operands[0], Operation("neg", outcome.operands[1:])))
+        outcome = minus(*outcome.operands)
     moments = posterior.moments(outcome) if posterior else None
     if not certain and (moments is None or np.any(moments[1])):
         return None
@@ -52,7 +52,7 @@ def require_inside(term: WorldTerm, values: Mapping[str, Array], tolerance: floa
     for key, found in values.items():
         domain, found = term.nodes[key].domain, np.atleast_1d(found)
         if domain.points is not None:
-            nearest = domain.codes[np.searchsorted((domain.codes[1:] + domain.codes[:-1]) / 2, found)]
+            nearest = domain.codes[domain.nearest(found)]
         else:
             nearest = np.clip(np.round(found) if domain.integer else found, domain.low, domain.high)
         for value in found[np.isfinite(found) & ~agrees(found, nearest, tolerance)][:1]:

@@ -18,14 +18,13 @@ COUPLINGS = ("rank", "additive", "scaled", "gumbel", "any")
 # `a, b -> c, d` multiplies out, so a short line could otherwise ask for a great many edges.
 MAX_EDGES_PER_LINE = 100_000
 _SPELLINGS = {"≤": "<=", "≥": ">=", "≠": "!="}
-_WORDS = {"True": 1, "False": 0}
 
 
 def _number(token: Token) -> float:
     value = float(token)
     if math.isinf(value):
         raise Fault(f"the number {token[:20]} is too large", token.start_pos)
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+    return int(value) if value.is_integer() and abs(value) < trees.MAX_EXACT else value
 
 
 def _identifier(token: Token) -> str:
@@ -61,7 +60,7 @@ class TreeBuilder(Transformer):
         return Constant(text, token.start_pos)
 
     def word(self, items: list[Token]) -> Constant:
-        return Constant(_WORDS.get(items[0], _identifier(items[0])), items[0].start_pos)
+        return Constant(trees.BOOLEAN_WORDS.get(items[0], _identifier(items[0])), items[0].start_pos)
 
     def signed(self, items: list[Token]) -> Constant:
         sign, token = items

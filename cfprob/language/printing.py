@@ -34,7 +34,7 @@ def value_text(value: float | str) -> str:
     if isinstance(value, str):
         return '"' + value.translate(_ESCAPES) + '"'
     number = float(value)
-    return str(int(number)) if number.is_integer() and abs(number) < 2**53 else repr(number)
+    return str(int(number)) if number.is_integer() and abs(number) < trees.MAX_EXACT else repr(number)
 
 
 def setting_text(setting: Setting) -> str:

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from cfprob.language.sources import Source
 
 __all__ = [
+    "BOOLEAN_WORDS",
     "COMPARISONS",
     "EVENT_OPERATORS",
     "FUNCTIONS",
+    "MAX_EXACT",
     "TRUE",
     "AssumeLine",
     "ConfounderLine",
@@ -33,6 +35,7 @@ __all__ = [
     "all_of",
     "children",
     "conjuncts",
+    "minus",
     "names_in",
     "rebuild",
     "substitute",
@@ -43,6 +46,9 @@ __all__ = [
 COMPARISONS = frozenset({"=", "==", "!=", "<", "<=", ">", ">="})
 EVENT_OPERATORS = COMPARISONS | {"and", "or", "not"}
 FUNCTIONS = frozenset({"exp", "log", "sqrt", "abs", "min", "max", "tanh", "sin", "cos", "sigmoid", "softplus"})
+BOOLEAN_WORDS = {"True": 1, "False": 0}
+# Past this, floats skip integers.
+MAX_EXACT = 2**53
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,6 +261,10 @@ def substitute(expression: Expression, replacement: Callable[[Name], Expression 
     if isinstance(expression, Name):
         return replacement(expression) or expression
     return rebuild(expression, lambda child: substitute(child, replacement))
+
+
+def minus(left: Expression, right: Expression) -> Operation:
+    return Operation("+", (left, Operation("neg", (right,))))
 
 
 def all_of(events: Iterable[Expression]) -> Expression:

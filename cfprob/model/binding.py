@@ -8,6 +8,7 @@ from cfprob.language.printing import quote_name, value_text
 from cfprob.language.shorthands import SHORTHANDS
 from cfprob.language.sources import Fault
 from cfprob.language.trees import (
+    BOOLEAN_WORDS,
     COMPARISONS,
     EVENT_OPERATORS,
     FUNCTIONS,
@@ -25,9 +26,8 @@ from cfprob.model.domains import BINARY, REALS, Domain, as_number
 from cfprob.model.families import FAMILIES
 from cfprob.model.mechanisms import StatedLaw
 
-__all__ = ["BOOLEAN_WORDS", "Binder", "unknown_variable"]
+__all__ = ["Binder", "unknown_variable"]
 
-BOOLEAN_WORDS = {"True": 1, "False": 0}
 _ARITHMETIC = frozenset({"+", "*", "neg", "/", "//", "%", "**"})
 _NO_SUCH_LABEL = -1
 

@@ -16,14 +16,12 @@ from cfprob.errors import did_you_mean
 from cfprob.language.evaluation import same
 from cfprob.language.printing import value_text
 from cfprob.language.sources import Fault
-from cfprob.language.trees import IntervalLine, SetLine
+from cfprob.language.trees import MAX_EXACT, IntervalLine, SetLine
 
 __all__ = ["BINARY", "COUNTS", "NONNEGATIVE", "REALS", "TRUTH_WORDS", "Domain", "as_number"]
 
 # A wider range of integers is treated as countable, and never listed.
 MAX_FINITE_SIZE = 1_000_000
-# Past this, floats skip integers, so a range of them cannot be listed.
-MAX_EXACT = 2**53
 VALUES_SHOWN = 12
 TRUTH_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
@@ -95,11 +93,15 @@ class Domain:
         truths = [_truth(label) for label in self.labels] if self.labels and len(self.labels) == 2 else []
         return float(truths.index(1)) if set(truths) == {0, 1} else None
 
+    def nearest(self, numbers: Any) -> NDArray[np.intp]:
+        """The position in `self.codes` of the code that is closest to each number."""
+        return np.searchsorted((self.codes[1:] + self.codes[:-1]) / 2, numbers)
+
     def index(self, codes: Any) -> NDArray[np.intp]:
         """The position in `self.codes` of each code, or -1 where there is none."""
-        codes, own = np.asarray(codes, dtype=float), self.codes
-        nearest = np.searchsorted((own[1:] + own[:-1]) / 2, codes)
-        return np.where(same(codes, own[nearest]), nearest, -1)
+        codes = np.asarray(codes, dtype=float)
+        nearest = self.nearest(codes)
+        return np.where(same(codes, self.codes[nearest]), nearest, -1)
 
     def contains(self, codes: Any) -> NDArray[np.bool_]:
         if self.points is not None:

@@ -12,7 +12,7 @@ from cfprob.language.intervals import interval_of
 from cfprob.language.trees import EVENT_OPERATORS, Constant, Expression, Lookup, Name, Operation, names_in
 from cfprob.model.domains import BINARY, Domain
 
-__all__ = ["MAX_GRID", "domain_of_values", "grid", "grid_size", "image"]
+__all__ = ["MAX_GRID", "domain_of_values", "grid", "grid_size", "image", "listable"]
 
 # Listing this many combinations takes about a millisecond.
 MAX_GRID = 2**16
@@ -20,6 +20,11 @@ MAX_GRID = 2**16
 
 def grid_size(domains: Sequence[Domain]) -> float:
     return math.prod(float(domain.size) if domain.finite else math.inf for domain in domains)
+
+
+def listable(names: Sequence[str], domains: Mapping[str, Domain]) -> bool:
+    """Whether a `grid` over these names is small enough to compute on."""
+    return len(names) <= math.log2(MAX_GRID) and grid_size([domains[name] for name in names]) <= MAX_GRID
 
 
 def grid(names: Sequence[str], domains: Mapping[str, Domain]) -> dict[str, NDArray[np.float64]]:
@@ -51,7 +56,7 @@ def image(expression: Expression, domains: Mapping[str, Domain]) -> Domain:
             reached = _apply(operator, *truths) if len(truths) == 1 else reduce(partial(_apply, operator), truths)
             return reached if reached.finite else BINARY
     names = names_in(expression)
-    if len(names) <= math.log2(MAX_GRID) and grid_size([domains[name] for name in names]) <= MAX_GRID:
+    if listable(names, domains):
         return domain_of_values(evaluate(expression, grid(names, domains)))
     if isinstance(expression, Lookup):
         return _union([image(option, domains) for option in expression.values])

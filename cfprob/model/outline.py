@@ -10,8 +10,8 @@ from cfprob.errors import ModelError
 from cfprob.language import trees
 from cfprob.language.printing import statement_text
 from cfprob.language.sources import Fault, reporting
-from cfprob.language.trees import Name, Statement, walk
-from cfprob.model.binding import BOOLEAN_WORDS, unknown_variable
+from cfprob.language.trees import BOOLEAN_WORDS, Name, Statement, walk
+from cfprob.model.binding import unknown_variable
 from cfprob.model.domains import Domain
 from cfprob.model.mechanisms import Mechanism
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any, Self
 
-from cfprob.errors import ModelError
+from cfprob.errors import ModelError, QueryError
 from cfprob.language import trees
 from cfprob.language.parsing import parse_model
 from cfprob.language.printing import quote_name, statement_text
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
-__all__ = ["SCM", "Assumption"]
+__all__ = ["SCM", "Assumption", "require_model"]
 
 
 @dataclass(frozen=True)
@@ -140,10 +140,12 @@ class SCM:
 
     @property
     def parents(self) -> Mapping[str, tuple[str, ...]]:
+        """The direct causes of every variable, with causes listed before their effects."""
         return self.outline.parents
 
     @cached_property
     def children(self) -> Mapping[str, tuple[str, ...]]:
+        """The direct effects of every variable."""
         found: dict[str, list[str]] = {name: [] for name in self.parents}
         for name, parents in self.parents.items():
             for parent in parents:
@@ -157,6 +159,7 @@ class SCM:
 
     @cached_property
     def binder(self) -> Binder:
+        """Checks a query against the names and domains of this model."""
         open_ended = frozenset(name for name, variable in self.variables.items() if variable.open_ended)
         written = {n: line.values for n, line in self.outline.domain_lines.items() if isinstance(line, trees.SetLine)}
         domains = {name: variable.domain for name, variable in self.variables.items()}
@@ -193,6 +196,11 @@ class SCM:
     def __repr__(self) -> str:
         known = len(self.outline.definitions) + len(self.mechanisms)
         return f"<{type(self).__name__}: {len(self.parents)} variables, {known} with a known mechanism or law>"
+
+
+def require_model(model: object) -> None:
+    if not isinstance(model, SCM):
+        raise QueryError(f"expected an SCM, not {type(model).__name__}; see SCM.parse and SCM.from_pyro")
 
 
 def _bind_assumption(line: trees.AssumeLine, binder: Binder) -> list[Assumption]:

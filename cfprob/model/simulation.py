@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from cfprob.errors import ModelError, QueryError, TooLarge
+from cfprob.language.trees import MAX_EXACT
 from cfprob.model.domains import Domain
 from cfprob.model.mechanisms import Equation, Law
 from cfprob.model.noise import noise_shape, realise, require_defined
@@ -52,4 +53,4 @@ def decoded(codes: np.ndarray, domain: Domain) -> np.ndarray:
     """A column of codes as the user writes its values."""
     if domain.labels is not None:
         return np.array(domain.labels, dtype=object)[codes.astype(np.intp)]
-    return codes.astype(np.int64) if domain.integer and np.abs(codes).max(initial=0) < 2**53 else codes.copy()
+    return codes.astype(np.int64) if domain.integer and np.abs(codes).max(initial=0) < MAX_EXACT else codes.copy()

@@ -17,7 +17,7 @@ from cfprob.model.domains import Domain
 from cfprob.model.graphs import reachable
 from cfprob.model.mechanisms import Equation, Law, Mechanism
 from cfprob.model.outline import subjects
-from cfprob.model.scm import SCM
+from cfprob.model.scm import SCM, require_model
 
 __all__ = ["do", "knockout"]
 
@@ -32,7 +32,7 @@ def do(model: SCM, values: Mapping[str, Any]) -> SCM:
         >>> do(model, {"x": 1}).sample(1).to_dict("records")
         [{'x': 1, 'y': 2}]
     """
-    _require_model(model)
+    require_model(model)
     if not isinstance(values, Mapping):
         raise QueryError("do takes a mapping from variables to values, as in do(model, {'x': 0})")
     forced = {name: _checked(model, name, value) for name, value in values.items()}
@@ -62,7 +62,7 @@ def knockout(model: SCM, variable: str, baseline: Any = 0) -> SCM:
         >>> knockout(model, "x", baseline=0).sample(1).to_dict("records")
         [{'x': 1, 'y': 0}]
     """
-    _require_model(model)
+    require_model(model)
     value = _checked(model, variable, baseline)
     shown = f"{variable}_baseline"
     while shown in model.parents:
@@ -88,11 +88,6 @@ def knockout(model: SCM, variable: str, baseline: Any = 0) -> SCM:
     statements = [*map(rewired, model.statements), *added]
     altered = _rebuilt(model, statements, mechanisms, set(model.children[variable]))
     return model.after_surgery(altered, partial(knockout, variable=variable, baseline=baseline))
-
-
-def _require_model(model: SCM) -> None:
-    if not isinstance(model, SCM):
-        raise QueryError(f"expected an SCM, not {type(model).__name__}; see SCM.parse and SCM.from_pyro")
 
 
 def _checked(model: SCM, name: str, value: Any) -> Any:

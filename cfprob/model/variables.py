@@ -15,7 +15,7 @@ from cfprob.model.binding import Binder
 from cfprob.model.distributions import Continuous
 from cfprob.model.domains import BINARY, REALS, Domain, as_number
 from cfprob.model.families import FAMILIES
-from cfprob.model.images import MAX_GRID, domain_of_values, grid, grid_size
+from cfprob.model.images import domain_of_values, grid, listable
 from cfprob.model.mechanisms import Equation, Law, Mechanism, StatedEquation, StatedLaw
 from cfprob.model.outline import Outline
 
@@ -129,10 +129,6 @@ def _labels_given(expression: trees.Expression, domains: Mapping[str, Domain]) -
     return []
 
 
-def _listable(parents: tuple[str, ...], domains: Mapping[str, Domain]) -> bool:
-    return len(parents) <= math.log2(MAX_GRID) and grid_size([domains[parent] for parent in parents]) <= MAX_GRID
-
-
 def _first_where(wrong: np.ndarray, parents: tuple[str, ...], domains: Mapping[str, Domain]) -> tuple[Any, str]:
     """The first wrong cell of a grid over the parents, and its setting in words."""
     cell = tuple(np.argwhere(np.broadcast_to(wrong, [domains[parent].size for parent in parents]))[0])
@@ -144,7 +140,7 @@ def check_law(law: StatedLaw, name: str, domains: Mapping[str, Domain]) -> None:
     """Refuse arguments that are not valid. Those that read a continuous parent are checked as they are used."""
     family = FAMILIES[law.family]
     listed = tuple(parent for parent in law.parents if domains[parent].finite)
-    if not _listable(listed, domains):
+    if not listable(listed, domains):
         listed = ()
     inputs = {**dict.fromkeys(law.parents, math.nan), **grid(listed, domains)}
     arguments = [np.asarray(evaluate(argument, inputs), dtype=float) for argument in law.arguments]
@@ -174,7 +170,7 @@ def _domain(
         if name in outline.hidden:
             return REALS, "unrestricted"
         return (observed[name], "data") if name in observed else (BINARY, "default")
-    if isinstance(mechanism, StatedEquation) and _listable(mechanism.parents, domains):
+    if isinstance(mechanism, StatedEquation) and listable(mechanism.parents, domains):
         values = np.asarray(mechanism.evaluate(grid(mechanism.parents, domains)), dtype=float)
         wrong = ~np.isfinite(values) | (~declared.contains(values) if declared else False)
         if wrong.any() and (declared or wrong.all()):

@@ -18,7 +18,7 @@ from cfprob.inference.sampling.moves import Choose, Gap, Invert, Solve, choice_s
 from cfprob.inference.sampling.particles import Case, Particles
 from cfprob.inference.sampling.planning import plan_for, spread
 from cfprob.language.evaluation import evaluate, same
-from cfprob.language.trees import Expression, Operation, names_in
+from cfprob.language.trees import Expression, Operation, minus, names_in
 from cfprob.model.distributions import normal_log_density
 
 __all__ = ["Conditioned", "Weighing"]
@@ -146,7 +146,7 @@ class Conditioned:
                 parts = np.broadcast_arrays(*(self._distance(operand, particles, wanted) for operand in operands))
                 far = np.sum(parts, 0) if (operator == "and") == wanted else np.min(parts, 0)
             case Operation(operator, (left, right)) if operator in _ORDERINGS or (wanted and self._counts(event)):
-                difference = Operation("+", (left, Operation("neg", (right,))))
+                difference = minus(left, right)
                 if event not in self._scales:
                     self._scales[event] = spread(_value(difference, self.plan.prior))
                 far = shortfall(_value(difference, particles) / self._scales[event])

@@ -11,7 +11,7 @@ import numpy as np
 from cfprob.inference.questions import WorldTerm
 from cfprob.inference.worlds import Node
 from cfprob.language.printing import expression_text
-from cfprob.language.trees import Expression, Operation, conjuncts, names_in
+from cfprob.language.trees import Expression, Operation, conjuncts, minus, names_in
 from cfprob.model.distributions import Distribution
 from cfprob.model.graphs import reachable
 from cfprob.model.images import image
@@ -81,7 +81,7 @@ def case_of(term: WorldTerm, soften: bool = False) -> Case:
     seen = {key: float(values[0]) for key, values in term.evidence.items() if not np.isnan(values[0])}
     for event in (part for condition in term.conditions for part in conjuncts(condition)):
         if isinstance(event, Operation) and event.operator == "=":
-            difference = Operation("+", (event.operands[0], Operation("neg", event.operands[1:])))
+            difference = minus(*event.operands)
             if not (domain := image(difference, term.domains)).discrete:
                 key, parents = expression_text(difference).replace("`", ""), names_in(difference)
                 variable = Variable(key, parents, domain, "mechanism", StatedEquation(difference))
