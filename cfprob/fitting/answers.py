@@ -12,7 +12,7 @@ from cfprob.errors import listed
 from cfprob.findings import CaseFindings, Deferred, Finding, Interval, resolve
 from cfprob.fitting.blind_spots import BlindSpot, entered
 from cfprob.fitting.coverage import beyond_the_data, outside_its_law
-from cfprob.fitting.fitted import FittedSCM
+from cfprob.fitting.fitted import FittedSCM, from_the_tables
 from cfprob.fitting.laws import ContinuousLaw
 from cfprob.fitting.prior_checks import checked, checked_each
 from cfprob.fitting.reports import plain_failures
@@ -38,7 +38,7 @@ def find_fitted(question: Question, options: Options, find: Find) -> Finding:
     """`find` is the search for a model that is taken at face value."""
     model = _model(question)
     if (reasons := _why_unusable(question)) is not None:
-        finding = find(_from_the_tables(question), options)
+        finding = find(from_the_tables(question), options)
         return replace(finding, warnings=(*reasons, *finding.warnings))
     outside_its_law(question)
     asked, question = question, replace(question, tables=())
@@ -69,7 +69,7 @@ def find_fitted(question: Question, options: Options, find: Find) -> Finding:
 def find_each_fitted(question: Question, options: Options, find_each: FindEach) -> CaseFindings | None:
     model = _model(question)
     if (reasons := _why_unusable(question)) is not None:
-        found = find_each(_from_the_tables(question), options)
+        found = find_each(from_the_tables(question), options)
         return found and replace(found, warnings=(*reasons, *found.warnings))
     outside_its_law(question)
     question = replace(question, tables=())
@@ -135,12 +135,6 @@ def _below_zero(question: Question, upper: np.ndarray) -> dict[str, np.ndarray]:
         return {}
     name = variable.name
     return {f"{name} is never negative in the data, but is here; if it cannot be, add '{name} in [0, inf]'": cases}
-
-
-def _from_the_tables(question: Question) -> Question:
-    """The question as `ask` would have put it without a fit. Tables given with it take the place of the fit's own."""
-    model = _model(question)
-    return replace(question, tables=question.tables or model.record.tables).with_model(model.unfitted())
 
 
 def _why_unfitted(model: FittedSCM, unknown: list[str]) -> list[str]:

@@ -168,7 +168,7 @@ def _rounded(sample: Sample, family: str | None, rng: np.random.Generator) -> Ro
     law = replace(fit_continuous(censored, family, rng), support=REALS, floor=-math.inf, ceiling=math.inf)
     rounded = RoundedLaw(sample.parents, domain, "rounded", f"{law.family}: {law.form}", law.score, law.cases, law)
     part = sample.thinned(rng)
-    log_probs = rounded.given(dict(zip(part.parents, part.inputs, strict=True))).log_prob(part.values)
+    log_probs = rounded.given(part.by_parent).log_prob(part.values)
     # These rows were fitted, so each coefficient is charged for, as in Akaike's criterion.
     charge = sum(len(predictor.root) for predictor in law.predictors) / law.cases
     return replace(rounded, score=float(np.average(np.maximum(log_probs, WORST_SCORE), weights=part.weights) - charge))

@@ -23,14 +23,15 @@ if TYPE_CHECKING:
     import xarray
 
     from cfprob.fitting.reports import FitReport
+    from cfprob.inference.questions import Question
     from cfprob.model.observations import Observations
 
-__all__ = ["REPLICATES", "FitRecord", "FittedSCM"]
+__all__ = ["REPLICATES", "FitRecord", "FittedSCM", "from_the_tables"]
 
 # How many other models, each as likely as the fit, stand for its uncertainty.
 REPLICATES = 48
 REFIT = "add the line before fitting, as in fit(fitted.unfitted().extend(line), data)"
-_CACHES = ("memo", "_replicates", "_noise", "_typical_draws")
+_CACHES = ("_memo", "_replicates", "_noise", "_typical_draws")
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +102,10 @@ class FittedSCM(SCM):
 
     @property
     def laws(self) -> dict[str, FittedLaw]:
+        """The law that was learned for each variable that had none."""
         return {name: law for name, law in self.mechanisms.items() if isinstance(law, FittedLaw)}
 
-    def with_mechanisms(self, mechanisms: Mapping[str, Mechanism]) -> SCM:
+    def _with_mechanisms(self, mechanisms: Mapping[str, Mechanism]) -> SCM:
         """A plain model, with these mechanisms in place of the fitted ones."""
         return SCM(self.statements, {**self.mechanisms, **mechanisms}, self.observed_domains, self.notes)
 
@@ -113,11 +115,11 @@ class FittedSCM(SCM):
         model = SCM(self.statements, kept, self.observed_domains, self.notes)
         return without_parameters(model, self.record.draws) if self.record.draws else model
 
-    def at(self, values: Mapping[str, float]) -> SCM:
+    def _at(self, values: Mapping[str, float]) -> SCM:
         """A plain model, with these values of the parameters."""
         return SCM(with_values(self.statements, values), self.mechanisms, self.observed_domains, self.notes)
 
-    def replicate(self, index: int) -> SCM:
+    def _replicate(self, index: int) -> SCM:
         """One of `REPLICATES` plain models that the data support as well as this one."""
         if index not in self._replicates:
             self._replicates[index] = self._replicated(index)
@@ -151,7 +153,7 @@ class FittedSCM(SCM):
         return {}
 
     @cached_property
-    def memo(self) -> dict[Any, Any]:
+    def _memo(self) -> dict[Any, Any]:
         """What answering one batch of cases has worked out for the next."""
         return {}
 
@@ -202,6 +204,13 @@ class FittedSCM(SCM):
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in self.__dict__.items() if key not in _CACHES}
+
+
+def from_the_tables(question: Question) -> Question:
+    """The question as `ask` would have put it without a fit. Tables given with it take the place of the fit's own."""
+    model = question.model
+    assert isinstance(model, FittedSCM)
+    return replace(question, tables=question.tables or model.record.tables).with_model(model.unfitted())
 
 
 def _unwrapped(mechanism: Mechanism) -> Mechanism:

@@ -27,7 +27,7 @@ from cfprob.model.observations import Observations, observe
 from cfprob.model.scm import SCM
 from cfprob.progress import track
 
-__all__ = ["fit", "fit_mechanisms"]
+__all__ = ["Family", "fit", "fit_mechanisms", "kept_copy"]
 
 Family = str | Mapping[str, str] | None
 
@@ -98,14 +98,14 @@ def fit_mechanisms(model: SCM, tables: Sequence[Observations], family: Family, s
     learned = model.changed(mechanisms={**model.mechanisms, **laws})
     shown = {name: column for name, column in pool.columns.items() if not pool.empty(name)}
     checked = pool.take(rng.choice(len(pool.weights), min(len(pool.weights), REPORT_ROWS), replace=False))
-    remarks = {text: text for text in (*cautions.values(), *(spot.text for spot in spots))}
+    remarks = tuple(dict.fromkeys((*cautions.values(), *(spot.text for spot in spots))))
     record = FitRecord(
         seed,
         assumptions=("empty cells are missing at random",) if any(name in pool.gaps for name in laws) else (),
         extents={name: extent_of(column, model.variables[name].domain) for name, column in shown.items()},
         cautions=cautions,
         unfitted=unfitted,
-        tables=tuple(map(_kept, tables)) if unfitted else (),
+        tables=tuple(map(kept_copy, tables)) if unfitted else (),
         exact=all(table.size is None for table in tables) and all(law.support.discrete for law in laws.values()),
         report=Deferred(build_report, replace(checked, model=learned), unfitted, remarks, seed),
         blind_spots=tuple(spots),
@@ -134,7 +134,7 @@ def _obstacle(name: str, pool: Pool, tables: Sequence[Observations]) -> str | No
     return None
 
 
-def _kept(table: Observations) -> Observations:
+def kept_copy(table: Observations) -> Observations:
     """A copy that later changes to the user's own table cannot reach."""
     columns = {name: column.copy() for name, column in table.columns.items()}
     empty = any(np.isnan(column).any() for column in columns.values())

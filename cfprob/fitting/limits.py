@@ -20,7 +20,7 @@ PILE_SHARE, PILE_ROWS, PILE_RATIO = 0.02, 5, 4
 # A limit further than this many standard deviations from the mean is never felt.
 LIMIT_REACH = 6.0
 # The log scale holds up to this multiple of the largest value seen.
-LOG_REACH = 3.0
+LOG_LINK_SPAN = 3.0
 # A column is positive, and not so by luck, when its law would have put this many of its rows below 0.
 MISSING_NEGATIVES = 2.0
 FLOOR_SHARE = 1e-6
@@ -52,7 +52,7 @@ def links_for(sample: Sample, part: Sample) -> list[Link]:
     if low < least and most < high and min(mean - low, high - mean) < reach:
         links.append(Link("logit", low, high - low))
     if low < least and mean - low < reach:
-        links.append(Link("log", low, float(LOG_REACH * (most - low))))
+        links.append(Link("log", low, float(LOG_LINK_SPAN * (most - low))))
     # With no parents any scale fits as well as another, and this one keeps draws inside the limits.
     return links[:1] if links and not sample.parents else [Link(), *links]
 
@@ -68,7 +68,7 @@ def kept_positive(law: ContinuousLaw, sample: Sample, part: Sample) -> Continuou
     if law.link.table:
         # A learned link cannot be bent again, so it stops just short of 0.
         return replace(law, form=form, floor=least * FLOOR_SHARE) if least < part.values.std() else law
-    ranks = ndtr(law.given(dict(zip(part.parents, part.inputs, strict=True))).to_noise(np.zeros(len(part))))
+    ranks = ndtr(law.given(part.by_parent).to_noise(np.zeros(len(part))))
     if ranks.mean() * len(sample) < MISSING_NEGATIVES:
         return law
     # Above its width the log link is `y / width - 1`.

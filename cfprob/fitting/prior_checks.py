@@ -10,7 +10,7 @@ import numpy as np
 
 from cfprob.errors import CfprobError
 from cfprob.findings import CaseFindings, Finding, resolve
-from cfprob.fitting.fitted import FittedSCM
+from cfprob.fitting.fitted import FittedSCM, from_the_tables
 from cfprob.fitting.parameters import WEAK_STEP
 from cfprob.fitting.uncertainty import Asking
 from cfprob.inference.options import Options
@@ -53,12 +53,8 @@ def checked(question: Question, options: Options, find: Callable[..., Finding], 
     verdict = _judged(Asking(question, options, find), "monte_carlo_error" in finding.diagnostics)
     if not verdict.withheld[0]:
         return replace(finding, warnings=(*finding.warnings, LEANING)) if verdict.share[0] < FAIR_SHARE else finding
-    model = question.model
-    assert isinstance(model, FittedSCM)
     try:
-        found = find(
-            replace(question, tables=question.tables or model.record.tables).with_model(model.unfitted()), options
-        )
+        found = find(from_the_tables(question), options)
     except CfprobError:
         found = Finding(question.range, identified=False, method="range of the domains")
     if not found.identified:  # The forms of the laws, which these bounds leave aside, could narrow them.
@@ -93,14 +89,14 @@ def _judged(asking: Asking, sampled: bool) -> _Verdict:
     asking, rivals = asking.roughly() if sampled else asking, model.record.rivals
 
     def answer(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _answer(asking, model.at(dict(zip(model.record.draws, values.tolist(), strict=True))))
+        return _answer(asking, model._at(dict(zip(model.record.draws, values.tolist(), strict=True))))
 
     centre = answer(rivals["anchor"]) if len(rivals["twins"]) else None
     gaps = [_gap(centre, answer(twin)) for twin in rivals["twins"] if centre]
     slopes = [_gap(*map(answer, pair)) / (2 * WEAK_STEP) for pair in rivals["weak"]]
     if not np.any([*gaps, *slopes]):
         return _Verdict(np.zeros(cases, dtype=bool), np.ones(cases))
-    ends = np.array([_answer(asking, model.replicate(index))[0] for index in range(SPREAD_REPLICATES)])
+    ends = np.array([_answer(asking, model._replicate(index))[0] for index in range(SPREAD_REPLICATES)])
     with np.errstate(all="ignore"):
         spread = np.nan_to_num(np.sqrt(((ends - ends.mean(0)) ** 2).sum(0) / (len(ends) - 1)).max(0))
         unidentified = np.zeros(cases, dtype=bool)

@@ -1,5 +1,7 @@
 """Stated equations and laws are exact: the data test them, and never alter them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cfprob.errors import ModelRefuted
@@ -36,7 +38,7 @@ def ranks_of(sample: Sample, law: Law) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest rank that gives each row's value. They are equal where the law is continuous."""
     from scipy.special import ndtr
 
-    given = law.given(dict(zip(sample.parents, sample.inputs, strict=True)))
+    given = law.given(sample.by_parent)
     if isinstance(given, Continuous):
         return (ndtr(given.to_noise(sample.values)),) * 2
     assert isinstance(given, Discrete)
@@ -45,7 +47,7 @@ def ranks_of(sample: Sample, law: Law) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _check_equation(sample: Sample, equation: Equation) -> None:
-    implied = np.broadcast_to(equation.evaluate(dict(zip(sample.parents, sample.inputs, strict=True))), len(sample))
+    implied = np.broadcast_to(equation.evaluate(sample.by_parent), len(sample))
     slack = 1e-6 * np.abs(sample.values) + (1e-9 if sample.domain.discrete else ROUNDING * sample.values.std())
     if len(wrong := np.flatnonzero(np.abs(implied - sample.values) > slack)):
         raise ModelRefuted(
@@ -56,14 +58,14 @@ def _check_equation(sample: Sample, equation: Equation) -> None:
 
 def _check_law(sample: Sample, law: Law) -> None:
     """The Dvoretzky-Kiefer-Wolfowitz bound on the rows' ranks, in all and in each half of each parent."""
-    log_probs = law.given(dict(zip(sample.parents, sample.inputs, strict=True))).log_prob(sample.values)
+    log_probs = law.given(sample.by_parent).log_prob(sample.values)
     if len(impossible := np.flatnonzero(log_probs == -np.inf)):
         shown = sample.domain.text(sample.values[impossible[0]])
         raise ModelRefuted(f"the data hold {sample.name}={shown} where its stated law gives that no chance")
     low, high = ranks_of(sample, law)
     if not sample.domain.discrete and len(steps := np.diff(np.unique(sample.values))):
         # A rounded value stands for any within half a step of it.
-        moved = (Sample(**{**vars(sample), "values": sample.values + side * steps.min() / 2}) for side in (-1, 1))
+        moved = (replace(sample, values=sample.values + side * steps.min() / 2) for side in (-1, 1))
         low, high = (np.where(np.isnan(ranks := ranks_of(part, law)[0]), low, ranks) for part in moved)
     below = np.clip((RANKS_COMPARED[:, None] - low) / np.maximum(high - low, 1e-300), 0, 1)
     halves = [half for column in sample.inputs for half in (column > column.mean(), column <= column.mean())]

@@ -155,7 +155,7 @@ def plain_failures(report: FitReport, predicted: Collection[str]) -> list[str]:
     return [min(failed)[1] for failed in (misfits, rejections) if failed and min(failed)[0] < BEYOND_DOUBT]
 
 
-def build_report(pool: Pool, unfitted: Mapping[str, str], cautions: Mapping[str, str], seed: int) -> FitReport:
+def build_report(pool: Pool, unfitted: Mapping[str, str], cautions: Collection[str], seed: int) -> FitReport:
     """`pool` holds the fitted model and some of its rows."""
     rng, variables = np.random.default_rng(seed), pool.model.variables
     pool = _as_cases(pool, rng)
@@ -185,7 +185,7 @@ def build_report(pool: Pool, unfitted: Mapping[str, str], cautions: Mapping[str,
             for line in lines
         ),
         tuple(Independence(*claim, claim[-1] > FALSE_ALARM / len(claims)) for claim in claims),
-        tuple(cautions.values()),
+        tuple(cautions),
     )
 
 
@@ -223,7 +223,7 @@ def _as_cases(pool: Pool, rng: np.random.Generator) -> Pool:
 def _noiseless(sample: Sample, law: Law) -> bool:
     if not (isinstance(law, ContinuousLaw) and sample.parents):
         return False
-    middle = law.given(dict(zip(sample.parents, sample.inputs, strict=True))).from_noise(np.zeros(len(sample)))
+    middle = law.given(sample.by_parent).from_noise(np.zeros(len(sample)))
     return bool(np.std(middle - sample.values) < NOISELESS * np.std(sample.values))
 
 

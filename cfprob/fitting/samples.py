@@ -34,6 +34,11 @@ class Sample:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def by_parent(self) -> dict[str, np.ndarray]:
+        """The inputs as a mechanism takes them."""
+        return dict(zip(self.parents, self.inputs, strict=True))
+
     def take(self, rows: Any) -> Sample:
         inputs = tuple(column[rows] for column in self.inputs)
         return replace(self, values=self.values[rows], inputs=inputs, weights=self.weights[rows])

@@ -34,7 +34,7 @@ def over_ties(asking: Asking) -> tuple[np.ndarray, np.ndarray] | None:
     figures = np.array(
         [
             among.of(
-                model.with_mechanisms({name: replace(law, tie_rank=ranks[name][at]) for name, law in laws.items()})
+                model._with_mechanisms({name: replace(law, tie_rank=ranks[name][at]) for name, law in laws.items()})
             )
             for at in range(len(middles))
         ]

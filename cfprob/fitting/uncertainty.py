@@ -90,7 +90,7 @@ def fit_spread(asking: Asking, found: Finding | CaseFindings) -> Spread:
     count = int(np.clip(CASES_IN_ALL // cases, FEWEST_REPLICATES, SLOW_REPLICATES if slow else REPLICATES))
     asking = asking.roughly() if sampled else asking
     centre = asking.of(model) if sampled else figures_of(found)
-    moves = _moves(asking, centre, map(model.replicate, range(count)))
+    moves = _moves(asking, centre, map(model._replicate, range(count)))
     answered = np.isfinite(moves[:, :2]).sum(0)
     with np.errstate(all="ignore"):
         errors = np.sqrt(np.nansum(moves[:, :2] ** 2, axis=0) / answered)
@@ -121,16 +121,16 @@ def _linear_spread(asking: Asking, model: FittedSCM, figures: np.ndarray) -> Spr
         slopes = np.linalg.lstsq(probed, moves[:, 0].T)[0] if np.isfinite(moves[:, :2]).all() else None
         return slopes if slopes is not None and exact(slopes, moves) else None
 
-    first, key = _moves(probe, centre, [model.replicate(0)]), (question.query, *question.facts)
-    slopes = model.memo.get(key)
+    first, key = _moves(probe, centre, [model._replicate(0)]), (question.query, *question.facts)
+    slopes = model._memo.get(key)
     if slopes is None or not exact(slopes[:, :1], first):
         # A column that the probes show at one value only could have any slope.
         if (np.ptp(probed, axis=0) == 0)[np.ptp(evidence, axis=1) > 0].any() or solved(first) is None:
             return None
-        if (slopes := solved(_moves(probe, centre, map(model.replicate, range(REPLICATES))))) is None:
+        if (slopes := solved(_moves(probe, centre, map(model._replicate, range(REPLICATES))))) is None:
             return None
         if np.linalg.matrix_rank(probed) == len(evidence):
-            model.memo[key] = slopes
+            model._memo[key] = slopes
     moved = np.linalg.qr(slopes.T, mode="r") @ evidence
     errors = np.sqrt(np.einsum("ij,ij->j", moved, moved) / REPLICATES)
     return Spread(np.broadcast_to(errors, (2, question.cases)), REPLICATES)

@@ -18,7 +18,7 @@ from cfprob.fitting.bayesian.priors import Block, Prior, scalar_prior
 from cfprob.fitting.bayesian.rank_test import find_rivals
 from cfprob.fitting.bayesian.sampling import Draws, Settings, draw
 from cfprob.fitting.fitted import FittedSCM
-from cfprob.fitting.learn import Family, fit_mechanisms
+from cfprob.fitting.learn import Family, fit_mechanisms, kept_copy
 from cfprob.fitting.parameters import resting_on
 from cfprob.fitting.pooling import Pool, pooled
 from cfprob.fitting.reports import REPORT_ROWS, FitReport, build_report
@@ -82,7 +82,7 @@ def fit_parameters(model: SCM | Callable[..., Any], data: Any, family: Family, s
         draws=dict(zip(prior.names, np.moveaxis(draws.values, -1, 0).copy(), strict=True)),
         rivals=rivals,
         program=program,
-        tables=tuple(map(_copied, tables)) if rivals or fitted.record.unfitted else (),
+        tables=tuple(map(kept_copy, tables)) if rivals or fitted.record.unfitted else (),
     )
     model = FittedSCM(fitted, replace(record, report=None))
     return FittedSCM(fitted, replace(record, report=Deferred(_report, replace(pool.take(rows), model=model), notes)))
@@ -186,17 +186,11 @@ def _with_other_laws(
     return FittedSCM(fitted, replace(fitted.record, extents=extents))
 
 
-def _copied(table: Observations) -> Observations:
-    columns = {name: column.copy() for name, column in table.columns.items()}
-    empty = any(np.isnan(column).any() for column in columns.values())
-    return replace(table, columns=columns, missing_at_random=table.missing_at_random or empty)
-
-
 def _report(pool: Pool, notes: Sequence[str]) -> FitReport:
     model = pool.model
     assert isinstance(model, FittedSCM)
     record = model.record
-    report = build_report(pool, record.unfitted, record.cautions, record.seed)
+    report = build_report(pool, record.unfitted, record.cautions.values(), record.seed)
     learned, lines = resting_on(model, record.draws), []
     for line in report.variables:
         if (draws := record.draws.get(line.variable)) is not None:

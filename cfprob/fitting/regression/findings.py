@@ -203,6 +203,5 @@ def _quantiles(question: Question, regimes: tuple[Regime, ...], options: Options
     if len(grid) == 1:
         return question.range
     # A quantile at either end of the values seen could lie anywhere beyond them.
-    return grid[low] if 0 < low < len(grid) else question.range[0], grid[high] if high < len(
-        grid
-    ) - 1 else question.range[1]
+    least, most = question.range
+    return grid[low] if 0 < low < len(grid) else least, grid[high] if high < len(grid) - 1 else most
