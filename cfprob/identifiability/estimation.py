@@ -16,16 +16,18 @@ from cfprob.identifiability.formulas.confidence import confidence_interval
 from cfprob.identifiability.formulas.derivation import as_one_term, each_formula
 from cfprob.identifiability.formulas.empty_strata import bound_empty_strata, estimate_term, stratum_text
 from cfprob.identifiability.formulas.obstacles import Blocked
+from cfprob.identifiability.formulas.outcomes import is_event
 from cfprob.identifiability.formulas.plug_in import NoValue, PlugIn
 from cfprob.identifiability.formulas.printing import formula_text
 from cfprob.identifiability.formulas.regimes import Regime, regimes_of
 from cfprob.identifiability.formulas.tensors import TooManyCells
 from cfprob.identifiability.formulas.trees import Arithmetic, Linear
-from cfprob.inference.estimates import CENTRAL_80, SAMPLES_KEPT
+from cfprob.inference.estimates import CENTRAL_80
+from cfprob.inference.exact import outcome_draws
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, WorldTerm, pinned, pose
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import EVENT_OPERATORS, Name, Operation, Term, all_of
+from cfprob.language.trees import Name, Term, all_of
 from cfprob.model.relabelling import readable
 from cfprob.model.scm import SCM
 
@@ -143,7 +145,7 @@ def _thin_strata(model: SCM, terms: Sequence[PlugIn]) -> list[str]:
 
 def _with_outcome(finding: Finding, question: Question, term: PlugIn, options: Options) -> Finding:
     placed = question.terms[0]
-    if isinstance(placed.outcome, Operation) and placed.outcome.operator in EVENT_OPERATORS:
+    if is_event(placed.outcome):
         masses = np.array([1 - term.value, term.value])
         values, masses = np.array([0.0, 1.0])[masses > ROUNDING], masses[masses > ROUNDING]
     elif isinstance(term.formula, Linear) and term.formula.splits_outcome:
@@ -155,12 +157,8 @@ def _with_outcome(finding: Finding, question: Question, term: PlugIn, options: O
         finding,
         values=frozenset(values.tolist()) if placed.outcome_domain.finite else None,
         interval80=_quantiles(values, masses, CENTRAL_80),  # type: ignore[arg-type]
-        samples=Deferred(_draws, values, masses, options.seed),
+        samples=Deferred(outcome_draws, values, masses / masses.sum(), options.seed),
     )
-
-
-def _draws(values: np.ndarray, masses: np.ndarray, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).choice(values, SAMPLES_KEPT, p=masses / masses.sum())
 
 
 def _bounds_on_outcome(question: Question, options: Options) -> Finding:

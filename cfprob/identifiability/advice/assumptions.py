@@ -11,12 +11,12 @@ import numpy as np
 
 from cfprob.errors import CfprobError, listed
 from cfprob.findings import Experiment, Finding
-from cfprob.identifiability.formulas.diagrams import reach
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pinned
 from cfprob.language.printing import quote_name
 from cfprob.language.trees import Constant, Name, Operation, Setting, names_in, walk
+from cfprob.model.graphs import reachable
 from cfprob.model.relabelling import readable
 from cfprob.model.scm import SCM
 
@@ -106,7 +106,7 @@ def _compared(question: Question) -> dict[tuple[str, str], set[float]]:
     pins = [pin for term in question.sources for event in term.given if (pin := pinned(event)) and not pin[0].settings]
     for name in (node for node in walk(question.query) if isinstance(node, Name)):
         for setting in name.settings:
-            if isinstance(setting.value, Constant) and name.name in reach([setting.variable], model.children):
+            if isinstance(setting.value, Constant) and name.name in reachable([setting.variable], model.children):
                 values = found.setdefault((setting.variable, name.name), set())
                 values |= {float(setting.value.value), *(code for seen, code in pins if seen.name == setting.variable)}
     confounded = {name for pair in model.confounded for name in pair}

@@ -11,13 +11,14 @@ from itertools import islice, product
 from cfprob.errors import CfprobError, listed
 from cfprob.findings import Experiment
 from cfprob.identifiability.formulas.derivation import derive, named_variables, set_variables
-from cfprob.identifiability.formulas.diagrams import project, reach
+from cfprob.identifiability.formulas.diagrams import project, reachable_within
 from cfprob.identifiability.formulas.obstacles import Blocked, Obstacle
 from cfprob.identifiability.formulas.regimes import Regime, regimes_of
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 from cfprob.language.trees import ConfounderLine, EdgeLine, VariableLine
+from cfprob.model.graphs import reachable
 from cfprob.model.scm import SCM
 
 __all__ = ["studies_to_run", "what_no_study_settles"]
@@ -58,7 +59,7 @@ class _Planner:
 
     @cached_property
     def relevant(self) -> set[str]:
-        return reach(self.named, self.model.parents)
+        return reachable(self.named, self.model.parents)
 
     @cached_property
     def visible(self) -> set[str]:
@@ -73,7 +74,7 @@ class _Planner:
         """What a new study would record: the same as the tables, and whatever the query names."""
         variables = self.model.variables
         unknown = {name for name in self.relevant if variables[name].mechanism is None}
-        informative = reach(unknown - self.visible, self.model.children) | unknown | self.recorded
+        informative = reachable(unknown - self.visible, self.model.children) | unknown | self.recorded
         informative.update(parent for name in unknown for parent in variables[name].parents)
         return self.visible & informative & (self.recorded | self.named if self.recorded else self.visible)
 
@@ -113,11 +114,9 @@ class _Planner:
         from cfprob.identifiability.programs import widths_after
 
         settings = [dict(zip(forced, codes, strict=True)) for codes in product(*(d.codes.tolist() for d in arms))]
+        shown = self.ordered(set(measured) - set(forced))
         try:
-            return widths_after(self.question, self.options, settings, self.ordered(set(measured) - set(forced))) or (
-                None,
-                None,
-            )
+            return widths_after(self.question, self.options, settings, shown) or (None, None)
         except CfprobError:
             return None, None
 
@@ -136,7 +135,7 @@ class _Planner:
         yield self.targets
         yield from ({name} for name in self.ordered(self.targets))
         causes = set[str]().union(*(self.model.parents[name] for name in self.targets))
-        between = reach(self.targets, self.model.children, self.relevant) - self.named
+        between = reachable_within(self.targets, self.model.children, self.relevant) - self.named
         blocking = set(self.obstacle.variables if self.obstacle else ()) - self.named
         yield from ({name} for name in self.ordered(blocking | between | causes))
         yield from (self.targets | {name} for name in self.ordered(between))
@@ -229,7 +228,7 @@ class _Planner:
         for term in self.question.terms:
             free = set(term.copies) & everything
             for natural in (free, free - self.targets):
-                districts = {frozenset(reach([name], diagram.siblings, natural)) for name in natural}
+                districts = {frozenset(reachable_within([name], diagram.siblings, natural)) for name in natural}
                 designs |= {
                     self.ordered(self.settable - district) for district in districts if diagram.siblings[min(district)]
                 }

@@ -15,12 +15,12 @@ from statistics import NormalDist
 import numpy as np
 
 from cfprob.findings import Interval
-from cfprob.identifiability.formulas.outcomes import addends
+from cfprob.identifiability.formulas.outcomes import addends, is_linear
 from cfprob.identifiability.formulas.plug_in import MOST_LEVELS_LISTED, PlugIn, Reading
 from cfprob.identifiability.formulas.trees import Index, Mean
 from cfprob.language.evaluation import evaluate
 from cfprob.language.intervals import interval_of
-from cfprob.language.trees import TRUE, Expression, Name
+from cfprob.language.trees import Expression, Name
 from cfprob.model.domains import BINARY, Domain
 from cfprob.model.images import image
 
@@ -47,7 +47,7 @@ def confidence_interval(
         return None
     values = {str(position): term.value for position, term in enumerate(terms)}
     centre, parts = float(evaluate(formula, values)), addends(formula)
-    if all(part == TRUE or isinstance(part, Name) for part in parts):
+    if is_linear(parts):
         return _linearised(centre, terms, [parts.get(Name(name), 0.0) for name in values], domains, level)
     shared_level = 1 - (1 - level) / len(terms)
     each = [_linearised(term.value, [term], [1.0], domains, shared_level) for term in terms]

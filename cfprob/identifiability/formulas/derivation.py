@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cfprob.identifiability.formulas.diagrams import reach
 from cfprob.identifiability.formulas.factorising import Factoriser
 from cfprob.identifiability.formulas.obstacles import Blocked
 from cfprob.identifiability.formulas.regimes import Regime
@@ -12,6 +11,7 @@ from cfprob.identifiability.formulas.trees import Arithmetic, Formula, assigned,
 from cfprob.inference.linearity import merged_terms
 from cfprob.inference.questions import Question, WorldTerm
 from cfprob.language.trees import names_in
+from cfprob.model.graphs import reachable
 from cfprob.model.scm import SCM
 
 __all__ = [
@@ -106,7 +106,7 @@ def _views(
     finite = {name for name, variable in model.variables.items() if variable.domain.finite}
     stated = {name for name, variable in model.variables.items() if variable.mechanism is not None}
     recorded = [frozenset({*regime.measured, *regime.forced}) for regime in regimes]
-    everything = frozenset[str]().union(*recorded) & reach(named, model.parents)
+    everything = frozenset[str]().union(*recorded) & reachable(named, model.parents)
     views = []
     for columns in (everything, *(columns & everything for columns in recorded)):
         views += [columns, columns & (named | causes), columns & (named | finite), columns & named]

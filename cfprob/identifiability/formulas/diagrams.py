@@ -8,16 +8,18 @@ from functools import cached_property
 
 from cfprob.model.scm import SCM
 
-__all__ = ["Diagram", "project", "reach"]
+__all__ = ["Diagram", "project", "reachable_within"]
 
 
-def reach(start: Iterable[str], edges: Mapping[str, Iterable[str]], within: Collection[str] | None = None) -> set[str]:
-    """The start and all that the edges lead to from it, never stepping outside `within`."""
-    found = set(start)
+def reachable_within(
+    starts: Iterable[str], neighbours: Mapping[str, Iterable[str]], within: Collection[str]
+) -> set[str]:
+    """The starts and all that they lead to, never stepping outside `within`."""
+    found = set(starts)
     pending = list(found)
     while pending:
-        for name in edges[pending.pop()]:
-            if name not in found and (within is None or name in within):
+        for name in neighbours[pending.pop()]:
+            if name not in found and name in within:
                 found.add(name)
                 pending.append(name)
     return found
@@ -47,7 +49,7 @@ class Diagram:
 
     def blanket(self, name: str, earlier: Collection[str]) -> list[str]:
         """What screens `name` off from the rest of `earlier`, an ancestral set: its district there, with parents."""
-        district = reach([name], self.siblings, earlier)
+        district = reachable_within([name], self.siblings, earlier)
         return self.ordered(district.union(*(self.parents[member] for member in district)) - {name})
 
     def separated(self, left: Collection[str], right: Collection[str], given: Collection[str]) -> bool:
@@ -81,7 +83,7 @@ def project(model: SCM, observed: Collection[str], forced: Collection[str] = ())
     hidden = set(model.parents) - kept
     sharing: dict[object, set[str]] = {}
     for name in (name for name in model.parents if name in kept):
-        behind = set() if name in forced else reach([name], model.parents, hidden)
+        behind = set() if name in forced else reachable_within([name], model.parents, hidden)
         parents[name] = frozenset(p for member in behind for p in model.parents[member] if p in kept)
         # Nothing says that two forced variables were assigned independently, so they share a cause of their own.
         for cause in {None} if name in forced else (behind - {name}).union(*(shared[member] for member in behind)):

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from cfprob.identifiability.formulas.algebra import Algebra, divide
-from cfprob.identifiability.formulas.diagrams import reach
+from cfprob.identifiability.formulas.diagrams import reachable_within
 from cfprob.identifiability.formulas.trees import Formula, Index, Probability, Value, free_indices, product, renamed
 from cfprob.model.domains import Domain
+from cfprob.model.graphs import reachable
 
 __all__ = ["Hedge", "district_factor"]
 
@@ -29,7 +30,7 @@ def district_factor(
 ) -> Formula | Hedge:
     """`Q[district]` at `values`, which cover the district and its parents."""
     diagram = algebra.diagrams[regime]
-    ancestors = diagram.ordered(reach(district, diagram.parents))
+    ancestors = diagram.ordered(reachable(district, diagram.parents))
     index = {name: Index(name, "", domains[name]) for name in ancestors}
 
     def conditional(name: str, earlier: Collection[str]) -> Probability:
@@ -39,13 +40,13 @@ def district_factor(
     def summed(names: Collection[str], body: Formula) -> Formula:
         return algebra.total([index[name] for name in diagram.ordered(names)], body)
 
-    members = reach(district, diagram.siblings, index)
+    members = reachable_within(district, diagram.siblings, index)
     factor = product(conditional(name, set(ancestors[:at])) for at, name in enumerate(ancestors) if name in members)
     while len(members) > len(district):
-        needed = reach(district, diagram.parents, members)
+        needed = reachable_within(district, diagram.parents, members)
         if needed == members:
             return Hedge(tuple(diagram.ordered(members)))
-        factor, members = summed(members - needed, factor), reach(district, diagram.siblings, needed)
+        factor, members = summed(members - needed, factor), reachable_within(district, diagram.siblings, needed)
         order, ratios = diagram.ordered(needed), []
         for inside, run in groupby(range(len(order)), key=lambda at: order[at] in members):
             if inside:

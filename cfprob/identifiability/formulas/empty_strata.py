@@ -9,7 +9,7 @@ from cfprob.findings import Deferred, Finding, Interval, Step
 from cfprob.identifiability.formulas.confidence import confidence_interval
 from cfprob.identifiability.formulas.derivation import each_formula
 from cfprob.identifiability.formulas.obstacles import Blocked
-from cfprob.identifiability.formulas.outcomes import addends
+from cfprob.identifiability.formulas.outcomes import addends, is_linear
 from cfprob.identifiability.formulas.plug_in import NoValue, PlugIn
 from cfprob.identifiability.formulas.regimes import Regime
 from cfprob.identifiability.formulas.tensors import TooManyCells
@@ -17,7 +17,7 @@ from cfprob.identifiability.formulas.trees import Formula, Index, Leaf, Mean, Pr
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, WorldTerm
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import TRUE, Name
+from cfprob.language.trees import Name
 from cfprob.model.images import image
 from cfprob.model.scm import SCM
 
@@ -58,7 +58,7 @@ def bound_empty_strata(question: Question, regimes: Sequence[Regime], gap: NoVal
         pairs = [_extremes(model, term, regimes) for term in question.terms]
     except (Blocked, NoValue):
         pairs = []
-    if not pairs or not all(part == TRUE or isinstance(part, Name) for part in weights):
+    if not pairs or not is_linear(weights):
         return Finding(question.range, False, "range of the domains", sharp=False, warnings=(warning,))
     falling = [weights.get(Name(str(position)), 0.0) < 0 for position in range(len(pairs))]
     sides = [[pair[end != falls] for pair, falls in zip(pairs, falling, strict=True)] for end in (False, True)]

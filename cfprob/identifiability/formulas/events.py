@@ -11,11 +11,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cfprob.identifiability.formulas.diagrams import Diagram, reach
+from cfprob.identifiability.formulas.diagrams import Diagram, reachable_within
 from cfprob.inference.questions import WorldTerm, pinned
 from cfprob.language.evaluation import evaluate, same
 from cfprob.language.trees import Constant, Expression, Name, conjuncts, names_in, substitute
 from cfprob.model.domains import Domain
+from cfprob.model.graphs import reachable
 from cfprob.model.images import MAX_GRID
 from cfprob.model.mechanisms import Equation, Mechanism
 
@@ -108,7 +109,7 @@ class Event:
             elif name not in unknown:
                 groups.append(keys)
             elif name not in placed:
-                members = reach([name], diagram.siblings, unknown)
+                members = reachable_within([name], diagram.siblings, unknown)
                 placed |= members
                 groups.append([key for member in diagram.ordered(members) for key in by_variable[member]])
         return groups
@@ -121,7 +122,7 @@ class Event:
             links[first].update(others)
             for other in others:
                 links[other].add(first)
-        kept = reach(names_in(self.outcome) if self.outcome else (), links)
+        kept = reachable(names_in(self.outcome) if self.outcome else (), links)
         return Event(
             {key: response for key, response in self.responses.items() if key in kept},
             {key: value for key, value in self.pins.items() if key in kept},
@@ -174,5 +175,5 @@ class Event:
 
     def _pruned(self) -> Event:
         roots = [*self.pins, *names_in(*self.conditions, *([self.outcome] if self.outcome else []))]
-        needed = reach(roots, {key: response.reads for key, response in self.responses.items()})
+        needed = reachable(roots, {key: response.reads for key, response in self.responses.items()})
         return replace(self, responses={key: value for key, value in self.responses.items() if key in needed})

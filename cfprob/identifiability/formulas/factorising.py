@@ -12,11 +12,11 @@ from cfprob.identifiability.formulas.diagrams import project
 from cfprob.identifiability.formulas.districts import Hedge, district_factor
 from cfprob.identifiability.formulas.events import Event, Unobserved, allowed_values, responses_of
 from cfprob.identifiability.formulas.obstacles import Blocked, cross_world, hedge, unobserved, unrecorded
-from cfprob.identifiability.formulas.outcomes import Addends, addends, interactions
+from cfprob.identifiability.formulas.outcomes import Addends, addends, interactions, is_event
 from cfprob.identifiability.formulas.regimes import Regime
 from cfprob.identifiability.formulas.trees import ONE, ZERO, Draw, Formula, Function, Index, Linear, Value, product
 from cfprob.inference.questions import WorldTerm
-from cfprob.language.trees import EVENT_OPERATORS, TRUE, Constant, Expression, Name, Operation, names_in
+from cfprob.language.trees import TRUE, Constant, Expression, Name, Operation, names_in
 from cfprob.model.scm import SCM
 
 __all__ = ["Factoriser"]
@@ -80,10 +80,7 @@ class Factoriser:
         assert event.outcome is not None
         self._rewrites_left = MOST_REWRITES
         condition = replace(event, outcome=None)
-        if isinstance(event.outcome, Operation) and event.outcome.operator in EVENT_OPERATORS:
-            above = self._joint(condition.also(event.outcome))
-        else:
-            above = self._joint(event)
+        above = self._joint(condition.also(event.outcome) if is_event(event.outcome) else event)
         return ZERO if above == ZERO else divide(above, self._joint(condition.also()))
 
     def _joint(self, event: Event | None) -> Formula:

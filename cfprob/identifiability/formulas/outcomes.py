@@ -8,11 +8,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import TRUE, Constant, Expression, Name, Operation, all_of, names_in
+from cfprob.language.trees import EVENT_OPERATORS, TRUE, Constant, Expression, Name, Operation, all_of, names_in
 from cfprob.model.domains import Domain
 from cfprob.model.images import grid, grid_size
 
-__all__ = ["Addends", "addends", "interactions"]
+__all__ = ["Addends", "addends", "interactions", "is_event", "is_linear"]
 
 Addends = dict[Expression, float]
 """The weight of each part. The constant is the weight of `TRUE`."""
@@ -20,6 +20,10 @@ Addends = dict[Expression, float]
 # Each combination of values may become a term of the formula.
 MOST_COMBINATIONS = 256
 NEGLIGIBLE_WEIGHT = 1e-12
+
+
+def is_event(expression: Expression) -> bool:
+    return isinstance(expression, Operation) and expression.operator in EVENT_OPERATORS
 
 
 def addends(expression: Expression) -> Addends:
@@ -50,6 +54,11 @@ def addends(expression: Expression) -> Addends:
 
     collect(expression, 1.0)
     return {part: weight for part, weight in found.items() if weight}
+
+
+def is_linear(weights: Addends) -> bool:
+    """Whether every part is a plain name or the constant."""
+    return all(part == TRUE or isinstance(part, Name) for part in weights)
 
 
 def interactions(expression: Expression, domains: Mapping[str, Domain]) -> Addends | None:

@@ -26,8 +26,9 @@ CLOSE_ENOUGH = 5e-3
 # Past this many (setting, value) rows the master program takes seconds, so only the weightiest settings are searched.
 MAX_ROWS = 240
 MAX_ENTRIES = 2**22
-# Each elimination is charged its entries, and each master program this many for every row and column.
+# Each elimination is charged its entries and more for each factor, and each master program for every row and column.
 WORK = 1_500_000_000
+FACTOR_CHARGE = 2_000
 MASTER_CHARGE = 1_000
 
 
@@ -38,6 +39,7 @@ class Descent:
 
     def __post_init__(self) -> None:
         self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._work = 0.0
         self._deadline = time.monotonic() + (self.options.time_limit or np.inf)
 
     def law(self, couplings: list[Responses]) -> np.ndarray:
@@ -121,7 +123,7 @@ class Descent:
         plan = self._plans[label, *keep]
         if plan.largest > MAX_ENTRIES:
             raise TooLarge("the network is too wide to search")
-        self._work = getattr(self, "_work", 0) - plan.work - 2_000 * len(factors)
+        self._work -= plan.work + FACTOR_CHARGE * len(factors)
         return eliminate(factors, self.twins.sizes, plan, keep)[..., 0]
 
     def _law(self, factors: list[Factor]) -> np.ndarray:

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, resolve
-from cfprob.identifiability.formulas.outcomes import addends
+from cfprob.identifiability.formulas.outcomes import addends, is_linear
 from cfprob.inference.engines import solve_term
 from cfprob.inference.knowledge import missing_knowledge, without_bystanders
 from cfprob.inference.linearity import split_terms
@@ -38,8 +38,7 @@ def average_out(
     averager = _Averager(question.model, list(question.tables), options)
     terms = [averager.term(source, term) for source, term in zip(question.sources, question.terms, strict=True)]
     weights = addends(question.formula)
-    linear = all(part == TRUE or isinstance(part, Name) for part in weights)
-    if not averager.averaged or None in terms or (averager.error and not linear):
+    if not averager.averaged or None in terms or (averager.error and not is_linear(weights)):
         return None
     query = substitute(question.formula, lambda name: terms[int(name.name)])
     if (found := find(pose(averager.model, query, averager.tables), options)) is None:

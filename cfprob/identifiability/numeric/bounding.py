@@ -13,12 +13,13 @@ from cfprob.errors import ModelRefuted, listed
 from cfprob.findings import Deferred, Finding, Interval, Step, resolve
 from cfprob.identifiability.estimation import evaluate_formula
 from cfprob.identifiability.formulas.derivation import named_variables, set_variables
+from cfprob.identifiability.formulas.outcomes import is_event
 from cfprob.identifiability.numeric.averaging import average_out
 from cfprob.identifiability.numeric.binning import bound_by_bins
 from cfprob.identifiability.numeric.coarsening import numeric_variables, usable_tables, without_numbers
 from cfprob.identifiability.numeric.means import bound_means
 from cfprob.identifiability.numeric.pairs import bound_pair, pairing_of
-from cfprob.identifiability.numeric.shapes import direction, is_event, range_on
+from cfprob.identifiability.numeric.shapes import direction, range_on
 from cfprob.identifiability.numeric.single_case import bound_single_case
 from cfprob.identifiability.programs import find_bounds
 from cfprob.inference.estimates import CENTRAL_80

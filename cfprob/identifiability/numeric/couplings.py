@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfprob.findings import Interval
-from cfprob.identifiability.numeric.shapes import direction, interaction, is_event
+from cfprob.identifiability.formulas.outcomes import is_event
+from cfprob.identifiability.numeric.shapes import direction, interaction
 from cfprob.language.evaluation import evaluate
 from cfprob.language.trees import Expression
 

@@ -16,9 +16,10 @@ from statistics import NormalDist
 import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, Step, resolve
+from cfprob.identifiability.formulas.outcomes import is_event
 from cfprob.identifiability.formulas.plug_in import group_numbers
 from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions, numeric_variables
-from cfprob.identifiability.numeric.shapes import direction, is_event, range_on
+from cfprob.identifiability.numeric.shapes import direction, range_on
 from cfprob.identifiability.programs import find_bounds
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pose
@@ -129,13 +130,13 @@ class _Coin:
 
     @cached_property
     def tables(self) -> list[Observations]:
-        return self.stand_in.tables(self._spread)
+        return self.stand_in.tables(self.spread)
 
     def chances(self, column: np.ndarray) -> np.ndarray:
         values = evaluate(self.function, {self.stand_in.outcome: column})
         return np.clip((values - self.low) / (self.high - self.low), 0, 1)
 
-    def _spread(self, column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def spread(self, column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         chances, empty = self.chances(column), np.isnan(column)
         levels = np.concatenate([np.where(empty, np.nan, 1.0), np.zeros(len(column))])
         shares = np.concatenate([np.where(empty, 1.0, chances), np.where(empty, 0.0, 1 - chances)])
@@ -196,7 +197,7 @@ def _by_delta_method(coin: _Coin, found: Finding) -> Interval | None:
             if (moved := coin.bounds([*coin.tables[:position], nudged, *coin.tables[position + 1 :]])) is None:
                 return None
             slopes.append((np.array(moved.bounds) - found.bounds) / (WEIGHT_STEP * weight))
-        rows = coin._spread(real.columns[coin.stand_in.outcome])[0] if name in table.columns else np.arange(len(cells))
+        rows = coin.spread(real.columns[coin.stand_in.outcome])[0] if name in table.columns else np.arange(len(cells))
         for end, slope in enumerate(np.transpose(slopes)):
             influence = np.bincount(rows, table.weights * slope[cells], len(real.weights)) / real.weights
             variance[end] += real.weights @ influence**2

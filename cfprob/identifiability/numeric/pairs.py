@@ -11,8 +11,9 @@ from statistics import NormalDist
 import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, Step
+from cfprob.identifiability.formulas.outcomes import is_event
 from cfprob.identifiability.numeric.couplings import Atoms, coupled_mean, coupling_bounds
-from cfprob.identifiability.numeric.shapes import interaction, is_event
+from cfprob.identifiability.numeric.shapes import interaction
 from cfprob.identifiability.numeric.strata import Strata, Stratum, strata_from_laws, strata_from_tables
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question

@@ -7,18 +7,14 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from cfprob.findings import Interval
-from cfprob.identifiability.formulas.outcomes import addends
+from cfprob.identifiability.formulas.outcomes import addends, is_event
 from cfprob.language.evaluation import evaluate
 from cfprob.language.intervals import interval_of
-from cfprob.language.trees import COMPARISONS, EVENT_OPERATORS, TRUE, Constant, Expression, Name, Operation, names_in
+from cfprob.language.trees import COMPARISONS, TRUE, Constant, Expression, Name, Operation, names_in
 
-__all__ = ["direction", "interaction", "is_event", "range_on"]
+__all__ = ["direction", "interaction", "range_on"]
 
 _RISING = frozenset({"exp", "log", "sqrt", "tanh", "sigmoid", "softplus", "min", "max"})
-
-
-def is_event(expression: Expression) -> bool:
-    return isinstance(expression, Operation) and expression.operator in EVENT_OPERATORS
 
 
 def _agreed(signs: Iterable[int | None]) -> int | None:

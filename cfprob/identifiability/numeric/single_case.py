@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, Step
+from cfprob.identifiability.formulas.outcomes import is_event
 from cfprob.identifiability.numeric.coarsening import orders
 from cfprob.identifiability.numeric.pairs import bootstrap, carried
-from cfprob.identifiability.numeric.shapes import direction, is_event, range_on
+from cfprob.identifiability.numeric.shapes import direction, range_on
 from cfprob.identifiability.numeric.strata import Strata, strata_from_tables
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, WorldTerm, pinned

@@ -20,8 +20,9 @@ from cfprob.identifiability.programs.structure import Structure
 from cfprob.identifiability.programs.tables import TableReader
 from cfprob.inference.questions import pose
 from cfprob.language.trees import Operation, Term, names_in
+from cfprob.model.graphs import reachable
 from cfprob.model.observations import Observations
-from cfprob.model.scm import SCM, Assumption
+from cfprob.model.scm import Assumption
 
 __all__ = ["GRAPH", "Knowledge", "gather", "possible"]
 
@@ -205,7 +206,7 @@ def gather(expander: Expander, tables: Sequence[Observations], testable_only: bo
                 else _case_rows(expander, assumption, seen)
             )
         except (NotFinite, TooLarge, ModelError):
-            unused.update(_causes_of(model, names_in(assumption.claim)))
+            unused.update(reachable(names_in(assumption.claim), model.parents))
             unused_lines.append(assumption)
     return Knowledge(expander, tuple(arms), tuple(rows), frozenset(unused), tuple(unused_lines))
 
@@ -214,16 +215,9 @@ def _untestable(structure: Structure, arms: Sequence[Arm]) -> set[str]:
     """The variables with no law and no confounder, that one complete table alone tells about."""
     if len(arms) != 1 or arms[0].incomplete or arms[0].selected is not None:
         return set()
-    assumed = _causes_of(structure.model, names_in(*(assumption.claim for assumption in structure.model.assumptions)))
+    model = structure.model
+    assumed = reachable(names_in(*(assumption.claim for assumption in model.assumptions)), model.parents)
     return {name for name in structure.free - assumed if len(structure.district[name]) == 1}
-
-
-def _causes_of(model: SCM, names: Iterable[str]) -> set[str]:
-    found = set(names)
-    for name in reversed(model.variables):
-        if name in found:
-            found.update(model.parents[name])
-    return found
 
 
 def _informed_by(structure: Structure, table: Observations, unread: Sequence[str]) -> set[str]:
@@ -239,7 +233,7 @@ def _informed_by(structure: Structure, table: Observations, unread: Sequence[str
     for name in model.variables:
         if name in informed and name in structure.projected:
             informed.update(model.children[name])
-    return _causes_of(model, informed).union(unread)
+    return reachable(informed, model.parents).union(unread)
 
 
 def _case_rows(expander: Expander, assumption: Assumption, seen: set[int]) -> list[Constraint]:

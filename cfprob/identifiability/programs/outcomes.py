@@ -10,6 +10,7 @@ from cfprob.identifiability.programs.program import Budget
 from cfprob.identifiability.programs.search import compile_question, open_search
 from cfprob.identifiability.programs.solving import NEGLIGIBLE, Solver
 from cfprob.identifiability.programs.supports import support_of
+from cfprob.inference.estimates import CENTRAL_80
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 
@@ -57,6 +58,6 @@ def widest_interval80(question: Question, options: Options) -> Interval | None:
         below = combine((sign, chance) for value, chance in law.items() if value <= top)
         return sign * solver.minimise(Objective.of(below, condition, UNIT if sign > 0 else (-1.0, 0.0))).bound
 
-    low = bisect_left(values[:-1], 0.1 - SHARE_ROUNDING, key=lambda value: least_share(-1, value))
-    high = bisect_left(values[:-1], 0.9 - SHARE_ROUNDING, key=lambda value: least_share(1, value))
+    low = bisect_left(values[:-1], CENTRAL_80[0] - SHARE_ROUNDING, key=lambda value: least_share(-1, value))
+    high = bisect_left(values[:-1], CENTRAL_80[1] - SHARE_ROUNDING, key=lambda value: least_share(1, value))
     return values[low], values[high]
