@@ -32,6 +32,9 @@ class ABTest:
         outcome: The column of outcomes. For the router, it has the name of the pipeline's metric.
         outcome_range: The lowest and highest that an outcome can be, if it is not 0 or 1.
         weight: A column of counts, if a row stands for several cases.
+
+    Attributes:
+        arms: The arms that the table has.
     """
 
     def __init__(

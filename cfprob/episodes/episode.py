@@ -44,9 +44,10 @@ class Choice:
 
 
 class Episode(BaseModel):
-    """One recorded run. `inputs` and `config` give fresh copies of the arguments as they were when it began.
+    """One recorded run.
 
     Attributes:
+        format: The version of the stored form.
         id: The run's id.
         pipeline: The name of the pipeline that ran.
         metric: The name of the outcome.
@@ -60,6 +61,8 @@ class Episode(BaseModel):
         code_version: A digest of the code that ran, after the version that its owner gave.
         model: The id of the model that it used.
         provider: The id of that model's provider.
+        frozen_config: The settings in their stored form.
+        inputs_digest: The SHA-256 of the stored inputs, which runs on the same inputs share.
         calls: Its calls to outside services.
         untracked: Services that other threads called meanwhile, each with whether a replay may call it.
         choices: Its choices, with their propensities.
@@ -92,21 +95,24 @@ class Episode(BaseModel):
     recorded_at: datetime | None = None
     _fetch_inputs: Callable[[], Mapping[str, Any]] | None = None
 
-    def with_inputs(self, fetch: Callable[[], Mapping[str, Any]]) -> Episode:
+    def _with_inputs(self, fetch: Callable[[], Mapping[str, Any]]) -> Episode:
         """This episode, told where its frozen inputs are. They can be large, so they are fetched on first use."""
         self._fetch_inputs = fetch
         return self
 
     @cached_property
     def frozen_inputs(self) -> Mapping[str, Any]:
+        """The inputs in their stored form."""
         return self._fetch_inputs() if self._fetch_inputs else {}
 
     @property
     def inputs(self) -> dict[str, Any]:
+        """A fresh copy of the arguments that are not settings, as they were when the run began."""
         return thaw_each(self.frozen_inputs)
 
     @property
     def config(self) -> dict[str, Any]:
+        """A fresh copy of the settings, as they were when the run began."""
         return thaw_each(self.frozen_config)
 
     @property
@@ -139,4 +145,4 @@ class Episode(BaseModel):
 
 
 def _rebuild(fields: dict[str, Any], frozen_inputs: Mapping[str, Any]) -> Episode:
-    return Episode(**fields).with_inputs(lambda: frozen_inputs)
+    return Episode(**fields)._with_inputs(lambda: frozen_inputs)

@@ -31,7 +31,7 @@ class Comparison:
         episodes: The runs.
     """
 
-    question: Question
+    _question: Question
     tier: Tier
     episodes: tuple[Episode, ...]
 
@@ -43,7 +43,7 @@ class Comparison:
     @cached_property
     def answer(self) -> Answer:
         """Gold gives this run's outcome, and silver the mean on its inputs. Bronze identifies nothing about it."""
-        question, count = self.question, len(self.episodes)
+        question, count = self._question, len(self.episodes)
         ids = [episode.id for episode in self.episodes]
         named = ", ".join(ids[:NAMED_RUNS]) + (f" and {count - NAMED_RUNS} more" if count > NAMED_RUNS else "")
         method = f"{self.tier} logged comparison"
@@ -69,17 +69,17 @@ class Comparison:
             question.episode.outcome_range,
             "logged_ab",
             method,
-            warnings=(f"{self.summary}, which says nothing certain about this one.",),
+            warnings=(f"{self._summary}, which says nothing certain about this one.",),
             experiments=(Experiment("replay", rerun, tuple(question.change)),),
             **notes,
         )
 
     @property
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return f"{len(self.episodes)} {self.tier} runs have a mean of {statistics.fmean(self.outcomes):.4g}"
 
     def __repr__(self) -> str:
-        return f"Comparison({self.summary})"
+        return f"Comparison({self._summary})"
 
 
 def compare(ledger: Place, episode: Episode | str | int, change: Mapping[str, Any]) -> dict[Tier, Comparison]:

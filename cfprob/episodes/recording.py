@@ -108,7 +108,14 @@ class _Run:
 
 
 class Pipeline:
-    """A function whose calls are recorded. Make one with the `pipeline` decorator, and call it as before."""
+    """A function whose calls are recorded. Make one with the `pipeline` decorator, and call it as before.
+
+    Attributes:
+        name: The name under which its episodes are stored.
+        function: The function itself, whose calls are not recorded.
+        signature: That function's signature.
+        settings: The names of the parameters that are configuration.
+    """
 
     def __init__(
         self,
@@ -119,7 +126,7 @@ class Pipeline:
         declared: Declaration,
     ) -> None:
         update_wrapper(self, function)
-        self.function, self.declared = function, declared
+        self.function, self._declared = function, declared
         self.name = name or getattr(function, "__name__", type(function).__name__)
         self.signature = inspect.signature(function)
         if "self" in self.signature.parameters:
@@ -127,7 +134,7 @@ class Pipeline:
         self.settings = _settings_of(self.name, self.signature, settings)
         # Whatever a `**` parameter gathers is a setting.
         gathering = (one.name for one in self.signature.parameters.values() if one.kind is one.VAR_KEYWORD)
-        self.keywords = next(gathering, "")
+        self._keywords = next(gathering, "")
         self._place = ledger
         self._episode_id: str | None = None
 
@@ -158,12 +165,12 @@ class Pipeline:
     @property
     def code_version(self) -> str:
         """A digest of the code as it is now."""
-        metric = [self.declared.metric] if callable(self.declared.metric) else []
-        return code_version(self.function, *metric, label=self.declared.version)
+        metric = [self._declared.metric] if callable(self._declared.metric) else []
+        return code_version(self.function, *metric, label=self._declared.version)
 
-    def model_ids(self, config: Mapping[str, Any]) -> dict[str, Any]:
+    def _model_ids(self, config: Mapping[str, Any]) -> dict[str, Any]:
         named = {name: config.get(name) if isinstance(config.get(name), str) else None for name in _MODEL_IDS}
-        return {name: getattr(self.declared, name) or named[name] for name in _MODEL_IDS}
+        return {name: getattr(self._declared, name) or named[name] for name in _MODEL_IDS}
 
     def _run(self, arguments: tuple[Any, ...], options: dict[str, Any], wanted: str) -> Any:
         run = _Run(self.signature.bind(*arguments, **options))
@@ -184,10 +191,10 @@ class Pipeline:
         given = run.arguments.arguments
         if "seed" in given and given["seed"] is None:
             given["seed"] = fresh_seed()
-        seed = _checked_seed(given.get(self.keywords, {}).get("seed", given.get("seed")))
+        seed = _checked_seed(given.get(self._keywords, {}).get("seed", given.get("seed")))
         # The snapshot comes first, since the function may change its arguments.
-        config = freeze_each({**{name: given[name] for name in self.settings}, **given.get(self.keywords, {})})
-        others = (*self.settings, self.keywords, "seed")
+        config = freeze_each({**{name: given[name] for name in self.settings}, **given.get(self._keywords, {})})
+        others = (*self.settings, self._keywords, "seed")
         inputs = freeze_each({name: value for name, value in given.items() if name not in others})
         ledger, version, tape = self.ledger, self.code_version, Tape(seed, digest(inputs))
         if self._episode_id is not None and ledger.chain.has("episode", self._episode_id):
@@ -199,14 +206,14 @@ class Pipeline:
             episode = Episode(
                 id=self._episode_id or new_id("ep"),
                 pipeline=self.name,
-                metric=self.declared.metric_name,
+                metric=self._declared.metric_name,
                 outcome=outcome,
-                outcome_range=(0, 1) if binary else self.declared.outcome_range,
+                outcome_range=(0, 1) if binary else self._declared.outcome_range,
                 binary=binary,
                 measures=measures_of(run.result),
                 error=error,
                 seed=tape.seed,
-                stochastic=self.declared.stochastic,
+                stochastic=self._declared.stochastic,
                 code_version=version,
                 frozen_config=config,
                 inputs_digest=tape.inputs_digest,
@@ -214,14 +221,14 @@ class Pipeline:
                 untracked=dict(tape.untracked),
                 choices=tuple(tape.choices),
                 seconds=time.perf_counter() - start,
-                **self.model_ids(config),
+                **self._model_ids(config),
             )
-            return ledger._store(episode.with_inputs(lambda: inputs))
+            return ledger._store(episode._with_inputs(lambda: inputs))
 
         try:
             with using_tape(tape):
                 yield
-                outcome = self.declared.outcome_of(run.result)
+                outcome = self._declared.outcome_of(run.result)
         except Exception as error:
             store(None, error_text(error))
             raise
@@ -270,7 +277,7 @@ def log_episode(
         frozen_config=freeze_each(config),
         inputs_digest=digest(frozen),
     )
-    return as_ledger(ledger)._store(episode.with_inputs(lambda: frozen))
+    return as_ledger(ledger)._store(episode._with_inputs(lambda: frozen))
 
 
 def error_text(error: BaseException) -> str:

@@ -33,53 +33,53 @@ REPEATS = 20
 class Replay:
     """What replaying one episode with one change showed."""
 
-    question: Question
-    trials: tuple[Trial, ...]
-    model_changed: bool = False
-    reseeded: bool = False
+    _question: Question
+    _trials: tuple[Trial, ...]
+    _model_changed: bool = False
+    _reseeded: bool = False
 
     @property
     def episode(self) -> Episode:
         """The run that was replayed."""
-        return self.question.episode
+        return self._question.episode
 
     @property
     def reproduced(self) -> bool | None:
         """Whether the unchanged replay matched the record; `None` if it never finished or the pipeline is random."""
-        if self.trials[0].mismatch is not None:
+        if self._trials[0].mismatch is not None:
             return False
-        return None if self.trials[0].code_version is None or self.episode.stochastic else True
+        return None if self._trials[0].code_version is None or self.episode.stochastic else True
 
     @property
     def code_changed(self) -> bool:
         """Whether the code, or the declared model or provider, differs from the record's."""
-        versions = {trial.code_version for trial in self.trials} - {None, self.episode.code_version}
-        return bool(versions) or self.model_changed
+        versions = {trial.code_version for trial in self._trials} - {None, self.episode.code_version}
+        return bool(versions) or self._model_changed
 
     @property
     def unobserved(self) -> int:
         """How many cases the change would have had observed, which the real run did not."""
-        return max(sum(trial.unobserved.values()) for trial in self.trials)
+        return max(sum(trial.unobserved.values()) for trial in self._trials)
 
     @property
     def outcomes(self) -> tuple[float, ...]:
         """The outcome of each replay that finished and needed no unobserved case."""
-        return tuple(trial.ends[0] for trial in self.trials if trial.ends and not trial.unobserved)
+        return tuple(trial.ends[0] for trial in self._trials if trial.ends and not trial.unobserved)
 
     @property
     def failures(self) -> tuple[str, ...]:
         """Why each replay that raised, hung or died gave no outcome."""
-        return tuple(trial.error for trial in self.trials if trial.error is not None)
+        return tuple(trial.error for trial in self._trials if trial.error is not None)
 
     @property
     def stochastic(self) -> bool:
         """Whether the outcome is a distribution."""
-        return self.reseeded or self.trials[0].random
+        return self._reseeded or self._trials[0].random
 
     @property
     def exact(self) -> bool:
         """Whether this is the run's one true twin: reproduced, on the same code, with nothing random or unobserved."""
-        doubts = self.stochastic or self.code_changed or self.trials[0].warnings
+        doubts = self.stochastic or self.code_changed or self._trials[0].warnings
         return bool(self.reproduced and self.outcomes and not doubts)
 
     @property
@@ -90,26 +90,26 @@ class Replay:
     @property
     def obstacle(self) -> str | None:
         """Why the replay gives no point, if it does not."""
-        if self.trials[0].mismatch is not None:
-            return f"the record was not reproduced: {self.trials[0].mismatch}"
+        if self._trials[0].mismatch is not None:
+            return f"the record was not reproduced: {self._trials[0].mismatch}"
         if self.unobserved:
-            trial = max(self.trials, key=lambda trial: sum(trial.unobserved.values()))
+            trial = max(self._trials, key=lambda trial: sum(trial.unobserved.values()))
             sources = " and ".join(f"{count} of {source}" for source, count in trial.unobserved.items())
             return f"feedback: the change needs observations that the run never made ({sources})"
         if self.failures:
-            share = f"{len(self.failures)} of {len(self.trials)} replays" if len(self.trials) > 1 else "the replay"
+            share = f"{len(self.failures)} of {len(self._trials)} replays" if len(self._trials) > 1 else "the replay"
             return f"{share} failed: {self.failures[0]}"
         return None
 
     @cached_property
     def answer(self) -> Answer:
         """The result as an ordinary `Answer`."""
-        question, first = self.question, self.trials[0]
+        question, first = self._question, self._trials[0]
         notes: dict[str, Any] = {
             "warnings": self._warnings(),
             "assumptions": self._assumptions(),
             "steps": self._steps(),
-            "diagnostics": {"exact": self.exact, "replays": len(self.trials), "measures": dict(first.measures)},
+            "diagnostics": {"exact": self.exact, "replays": len(self._trials), "measures": dict(first.measures)},
         }
         if self.obstacle is None and self.stochastic:
             return question.sampled_answer(self.outcomes, "replay", f"{len(self.outcomes)} replays", **notes)
@@ -129,35 +129,35 @@ class Replay:
 
     def _worst_cases(self) -> tuple[float, float]:
         """Bounds on the mean, with each draw that gave no outcome at either end of the range."""
-        lost = len(self.trials) - len(self.outcomes)
-        lower, upper = ((sum(self.outcomes) + lost * end) / len(self.trials) for end in self.episode.outcome_range)
+        lost = len(self._trials) - len(self.outcomes)
+        lower, upper = ((sum(self.outcomes) + lost * end) / len(self._trials) for end in self.episode.outcome_range)
         return (lower, upper) if self.outcomes else self.episode.outcome_range
 
     def _warnings(self) -> tuple[str, ...]:
         found = [f"{self.obstacle[0].upper()}{self.obstacle[1:]}."] if self.obstacle else []
-        if gap := next((trial.gap for trial in self.trials if trial.gap), None):
+        if gap := next((trial.gap for trial in self._trials if trial.gap), None):
             found.append(f"The outcome could not be bounded over those cases: {gap}.")
         if self.code_changed:
             found.append("The pipeline's code or model has changed since the run was recorded.")
         if self.episode.stochastic:
             found.append("The pipeline is stochastic, so the unchanged replay cannot confirm the record.")
-        elif self.trials[0].random and not self.trials[0].live:
+        elif self._trials[0].random and not self._trials[0].live:
             found.append("Two replays with the same seed disagreed, so the changed run has randomness of its own.")
-        return (*found, *self.trials[0].warnings)
+        return (*found, *self._trials[0].warnings)
 
     def _assumptions(self) -> tuple[str, ...]:
-        first = self.trials[0]
+        first = self._trials[0]
         found = [f"{service} answers now as it would have then" for service in first.live]
         if self.code_changed and self.reproduced is not False:
-            found.append(f"today's code does what the recorded code would have done with {self.question.change_text}")
+            found.append(f"today's code does what the recorded code would have done with {self._question.change_text}")
         if first.effect is not None:
             found.append(f"the outcome is {first.effect} in the unobserved values, as the pipeline declares")
         return tuple(found)
 
     def _experiments(self) -> tuple[Experiment, ...]:
-        names = tuple(self.question.change)
+        names = tuple(self._question.change)
         if self.unobserved:
-            text = f"Observe the {self.unobserved} cases that {self.question.change_text} may need, in a real run."
+            text = f"Observe the {self.unobserved} cases that {self._question.change_text} may need, in a real run."
             return (Experiment("measure", text, names, float(self.unobserved), 0.0, 0.0),)
         mend = "Mend the failure"
         if not self.failures:
@@ -165,12 +165,12 @@ class Replay:
         return (Experiment("replay", f"{mend}, and replay again.", names),)
 
     def _steps(self) -> tuple[Step, ...]:
-        episode, first = self.episode, self.trials[0]
+        episode, first = self.episode, self._trials[0]
         checked = {True: "The unchanged replay reproduced the record.", None: "The record could not be confirmed."}
-        seed = "a new seed for each replay" if self.reseeded else f"seed {episode.seed}"
+        seed = "a new seed for each replay" if self._reseeded else f"seed {episode.seed}"
         return (
             Step("abduce", (f"Episode {episode.id}: its inputs, {seed} and {len(episode.calls)} recorded calls.",)),
-            Step("act", (f"Set {self.question.change_text}.",)),
+            Step("act", (f"Set {self._question.change_text}.",)),
             Step("predict", (f"Ran {episode.pipeline} again, with {sum(first.live.values())} live calls.",)),
             Step("check", (checked.get(self.reproduced, f"It was not reproduced: {first.mismatch}."),)),
         )
@@ -247,7 +247,7 @@ def _question(pipeline: Pipeline, episode: Episode, change: Mapping[str, Any], r
 
 
 def _model_changed(pipeline: Pipeline, episode: Episode) -> bool:
-    return pipeline.model_ids(episode.frozen_config) != {"model": episode.model, "provider": episode.provider}
+    return pipeline._model_ids(episode.frozen_config) != {"model": episode.model, "provider": episode.provider}
 
 
 @dataclass(frozen=True)
@@ -277,7 +277,7 @@ class _Batch:
         return [trials[index] for index in range(len(jobs))]
 
     def _key(self, job: TrialJob) -> str:
-        declared = self.pipeline.declared
+        declared = self.pipeline._declared
         ours = [self.version, declared.metric_name, declared.model, declared.provider]
         ours += [str(declared.stochastic), declared.unobserved]
         return digest([job.question.episode.id, sorted(job.question.change.items()), job.draw, job.reseed, *ours])

@@ -39,6 +39,8 @@ class Router:
 
     The routes are `replay`, `logged_ab`, `scm`, `llm_structured` (an assumed model) and `abstain`.
 
+    It keeps `ledger` as an attribute, and `pipelines`, `models`, `data` and `ab_tests` as mappings by name.
+
     Args:
         ledger: Where the runs are: a `Ledger`, or its path or URL.
         pipelines: The decorated functions that may be replayed.
@@ -188,7 +190,7 @@ class Router:
                 return question.about_this_run(answer), "an unpaired A/B test does not identify a single case"
         if best is None:
             raise _Declined(f"no run with {question.change_text} is on record")
-        return best.answer, f"no run on the same inputs is on record ({best.summary})"
+        return best.answer, f"no run on the same inputs is on record ({best._summary})"
 
     def _modelled(self, question: Question) -> tuple[Answer, str | None]:
         pipeline = question.episode.pipeline

@@ -22,9 +22,9 @@ EDGE_ROWS, SPARSEST_EDGE = 10, 2
 # Testing one column for use takes up to six runs, so a wide table with many gaps has only its likeliest labels tested.
 MOST_COLUMNS_TESTED = 3
 
-Place = tuple[str, Any]
+ColumnKey = tuple[str, Any]
 """An argument's name, and a column of it, or `None` where the argument is itself a column."""
-Cells = dict[Place, dict[int, Any]]
+Cells = dict[ColumnKey, dict[int, Any]]
 """Values to put in columns, by row."""
 
 _NUMERIC_COLUMNS = ("integer", "floating", "mixed-integer-float")
@@ -35,7 +35,7 @@ _PLAIN_COLUMNS = (*_NUMERIC_COLUMNS, "boolean", "string")
 class Gap:
     """An empty cell that the new setting would have filled."""
 
-    place: Place
+    place: ColumnKey
     row: int
     unknown: Unknown
 
@@ -49,7 +49,7 @@ def find_gaps(inputs: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[st
     moves = _moves(old, new)
     columns = dict(_columns(inputs)) if moves else {}
     scores = {place: values for place, column in columns.items() if (values := _numbers(column)) is not None}
-    gaps: dict[tuple[Place, int], Gap] = {}
+    gaps: dict[tuple[ColumnKey, int], Gap] = {}
     for place, column in columns.items():
         filled = column.notna().to_numpy()
         if filled.all():
@@ -148,7 +148,7 @@ def _newly_picked(score: np.ndarray, filled: np.ndarray, before: float, after: f
         yield from np.flatnonzero(rows & ~filled).tolist()
 
 
-def _columns(inputs: Mapping[str, Any]) -> Iterator[tuple[Place, pd.Series]]:
+def _columns(inputs: Mapping[str, Any]) -> Iterator[tuple[ColumnKey, pd.Series]]:
     """Each column of a DataFrame, a list of records or a mapping of lists, and each list or array by itself."""
     for name, value in inputs.items():
         if isinstance(value, list | tuple) and value and all(isinstance(row, dict) for row in value):
@@ -180,5 +180,5 @@ def _set(holder: Any, key: Any, values: Mapping[int, Any]) -> None:
         getattr(holder[key], "iloc", holder[key])[row] = value
 
 
-def _name(place: Place) -> str:
+def _name(place: ColumnKey) -> str:
     return place[0] if place[1] is None else f"{place[0]}.{place[1]}"

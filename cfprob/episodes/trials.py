@@ -71,7 +71,7 @@ class TrialJob:
             return Trial(error=error_text(error), code_version=version)
 
     def _mismatch(self, episode: Episode) -> str | None:
-        if (metric := self.pipeline.declared.metric_name) != episode.metric:
+        if (metric := self.pipeline._declared.metric_name) != episode.metric:
             return f"the pipeline now measures {metric!r}, and the record has {episode.metric!r}"
         for service in (service for service, live in episode.untracked.items() if not live):
             return f"a replay might call {service} for real, since {_THREADS}"
@@ -85,7 +85,7 @@ class TrialJob:
             # Messages hold addresses and times, so a failure is matched by its class.
             same_failure = found.partition(":")[0] == str(episode.error).partition(":")[0]
             return None if same_failure else f"the unchanged replay raised {found}"
-        if self.pipeline.declared.stochastic or (episode.outcome is not None and is_close(found, episode.outcome)):
+        if self.pipeline._declared.stochastic or (episode.outcome is not None and is_close(found, episode.outcome)):
             return None
         return f"the unchanged replay gave {found:.10g}, and the record has {episode.error or episode.outcome}"
 
@@ -108,11 +108,11 @@ class TrialJob:
             outcome, result = self._run(tape, self.question.change, cells)
             known.extend(tape.calls)  # A deterministic service need not be paid twice.
             runs[1:] = [(tape, result)]
-            if tape.random or self.pipeline.declared.stochastic:
+            if tape.random or self.pipeline._declared.stochastic:
                 raise Unrepeatable(outcome)
             return outcome
 
-        reach = search_unobserved(run, self.pipeline.declared.unobserved)
+        reach = search_unobserved(run, self.pipeline._declared.unobserved)
         doubts: list[str] = []
         if not (reach.unobserved or reach.random):
             gaps, doubts = newly_read(
@@ -121,7 +121,7 @@ class TrialJob:
                 self._keeps(reach.ends[0], seed, self.question.change, known),
             )
             if gaps:
-                reach = search_unobserved(run, self.pipeline.declared.unobserved)
+                reach = search_unobserved(run, self.pipeline._declared.unobserved)
         untracked = episode.untracked | (runs[0][0].untracked if runs else {})
         return Trial(
             ends=reach.ends,
@@ -158,11 +158,11 @@ class TrialJob:
         episode, signature = self.question.episode, self.pipeline.signature
         recorded = {**episode.frozen_inputs, **episode.frozen_config}
         gathered = [name for name in recorded if name not in signature.parameters]
-        if gathered and not self.pipeline.keywords:
+        if gathered and not self.pipeline._keywords:
             raise TypeError(f"{self.pipeline.name} no longer has the parameter {gathered[0]!r}")
         values = thaw_each({**recorded, **change, "seed": tape.seed})
         fill(values, cells)
-        values[self.pipeline.keywords] = {name: values[name] for name in gathered}
+        values[self.pipeline._keywords] = {name: values[name] for name in gathered}
         call = signature.bind_partial()
         call.arguments.update({name: values[name] for name in signature.parameters if name in values})
         call.apply_defaults()
@@ -172,7 +172,7 @@ class TrialJob:
                 # This thread may already be running an event loop, as a notebook's is.
                 with ThreadPoolExecutor(1) as thread:
                     result = thread.submit(copy_context().run, asyncio.run, result).result()
-            return float(self.pipeline.declared.outcome_of(result)), result
+            return float(self.pipeline._declared.outcome_of(result)), result
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pipeline that a worker can import travels by name. Any other travels whole, without its ledger."""
@@ -181,7 +181,7 @@ class TrialJob:
         found = getattr(sys.modules.get(module), name, None)
         if module != "__main__" and isinstance(found, Pipeline) and found.function is function:
             return _imported_job, (module, name, self.question, self.draw, self.reseed)
-        bare = Pipeline(function, None, self.pipeline.name, self.pipeline.settings, self.pipeline.declared)
+        bare = Pipeline(function, None, self.pipeline.name, self.pipeline.settings, self.pipeline._declared)
         return TrialJob, (bare, self.question, self.draw, self.reseed)
 
 

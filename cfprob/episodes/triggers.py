@@ -69,6 +69,10 @@ class Triggers:
 
     Attributes:
         router: Answers the questions, and holds the ledger.
+        costly: The cost from which a decision qualifies.
+        similar: How close two plans' utilities must be, as a share of the larger.
+        wide: The width from which an interval qualifies.
+        cheap_seconds: The longest run that is worth replaying to narrow an interval.
         assume: Whether the router may fall back on an assumed model.
         rules: Your own rule for a kind, called with the episode and then the facts as keywords.
     """

@@ -98,7 +98,7 @@ def resuming(path: FilePath | None, suite: Suite, solver: str) -> Iterator[tuple
         # A run that was killed may have left half a line, which the next record must not continue.
         file.write("\n" if lines else "")
         if not started:
-            file.write(json_line({"format": ANSWERS_FORMAT, **suite.identity(), "solver": solver}))
+            file.write(json_line({"format": ANSWERS_FORMAT, **suite._identity(), "solver": solver}))
 
         def keep(name: str, reply: Reply) -> None:
             replies[name] = reply

@@ -12,7 +12,7 @@ from cfprob.evaluation.inspect_tools import cfprob_tools
 from cfprob.evaluation.items import Item
 from cfprob.evaluation.language_models import LanguageModel
 from cfprob.evaluation.prompts import judge_prompt, prompt_for
-from cfprob.evaluation.replies import RATINGS, Reply, as_reply
+from cfprob.evaluation.replies import JUDGED_ASPECTS, Reply, as_reply
 from cfprob.evaluation.suites import Suite
 from cfprob.extras import import_extra
 from cfprob.progress import report
@@ -31,7 +31,7 @@ def inspect_task(solver: LanguageModel, suite: Suite, items: Sequence[Item], kee
     return _inspect().Task(
         name=f"cfprob-{suite.name}-{solver.strategy}",
         version=suite.version,
-        metadata=suite.identity(),
+        metadata=suite._identity(),
         dataset=[
             sample(id=item.question.id, input=prompt_for(item.question, solver.strategy), target=item.answer)
             for item in items
@@ -71,7 +71,7 @@ async def _ratings(judge: Any, item: Item, attempt: str) -> dict[str, int]:
         verdict = (await judge.generate(judge_prompt(item, attempt))).completion
     except Exception:
         return {}  # A judge that fails must not cost the reply its grade.
-    found = {name: re.findall(rf"{name}\W{{1,6}}([1-5])(?!\.?\d)", verdict, re.IGNORECASE) for name in RATINGS}
+    found = {name: re.findall(rf"{name}\W{{1,6}}([1-5])(?!\.?\d)", verdict, re.IGNORECASE) for name in JUDGED_ASPECTS}
     return {name: int(marks[-1]) for name, marks in found.items() if marks}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from cfprob.evaluation.figures import Figure, by_group, difference, mean_of
 from cfprob.evaluation.grading import PENALTIES, Grade, claimed_point, tolerance_of
-from cfprob.evaluation.replies import RATINGS
+from cfprob.evaluation.replies import JUDGED_ASPECTS
 
 ACCURACY_MARK = 0.9
 GAP_MARK = 0.05
@@ -121,7 +121,7 @@ METRICS = {
 
 def figures_of(suite: str, grades: Grades) -> Figures:
     figures = METRICS[suite](grades)
-    for name in RATINGS:
+    for name in JUDGED_ASPECTS:
         if rated := [grade for grade in grades if 1 <= grade.reply.measures.get(name, 0) <= 5]:
             figures[name] = mean_of(f"Judge's rating of {name}, 1 to 5", rated, _measure(name), "number", (1.0, 5.0))
     if equipped := [grade for grade in grades if "tool_calls" in grade.reply.measures]:

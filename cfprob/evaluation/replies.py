@@ -17,7 +17,7 @@ from cfprob.evaluation.reply_text import Found, answer_in
 FAILURES = ("error", "timeout", "missing")
 TEXT_FIELDS = ("text", "reply", "response", "completion", "output")
 ANSWER_FIELDS = ("answer", "point", "bounds", "lower", "upper", "values", "status", "failure", "error", *TEXT_FIELDS)
-RATINGS = ("planning", "execution")
+JUDGED_ASPECTS = ("planning", "execution")
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _from_record(record: Mapping[Any, Any], kind: Kind) -> Reply:
         reply = Reply("abstention")
     else:
         reply = as_reply(text, kind) if text else Reply("unparsed", text="unreadable: a record with no answer")
-    measures = {name: record[name] for name in (*RATINGS, "tool_calls") if type(record.get(name)) is int}
+    measures = {name: record[name] for name in (*JUDGED_ASPECTS, "tool_calls") if type(record.get(name)) is int}
     return replace(reply, text=text or reply.text, measures=measures)
 
 

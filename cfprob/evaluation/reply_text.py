@@ -48,17 +48,17 @@ def answer_in(text: str, kind: Kind) -> Found | None:
     marked = [match for match in _MARKER.finditer(text) if match[match.lastindex or 0].strip()]
     for match in reversed(marked):
         # "I hope this answer is helpful" does not take back the answer before it.
-        if (found := read_answer(match[match.lastindex or 0], kind)) or not match["prose"]:
+        if (found := _read_answer(match[match.lastindex or 0], kind)) or not match["prose"]:
             return found
     if marked:
         return None
     bare = text.strip()
     if kind == "yes_no" and (verdict := re.match(r"\W{0,3}(yes|no)\W{0,2}(?:[,.!\n]|$)", bare, re.IGNORECASE)):
-        return read_answer(verdict[1], kind)
-    return read_answer(bare, kind) if len(bare) <= LONGEST_BARE_ANSWER else None
+        return _read_answer(verdict[1], kind)
+    return _read_answer(bare, kind) if len(bare) <= LONGEST_BARE_ANSWER else None
 
 
-def read_answer(answer: str, kind: Kind) -> Found | None:
+def _read_answer(answer: str, kind: Kind) -> Found | None:
     answer = re.sub(r"\\[dt]?frac\{([\d.]+)\}\{([\d.]+)\}", r"\1/\2", answer[:LONGEST_ANSWER].casefold())
     answer = " ".join(re.sub(r"\\[a-z]+|[\\*`${}]", " ", answer).replace("−", "-").split())
     answer = answer.replace(" percent", "%").strip('"')

@@ -66,7 +66,7 @@ class Report:
         """Every figure and every item's grade, as plain values."""
         return {
             "format": REPORT_FORMAT,
-            **self.suite.identity(),
+            **self.suite._identity(),
             "solver": self.solver,
             "passed": self.passed,
             "figures": {name: figure.to_dict() for name, figure in self.figures.items()},

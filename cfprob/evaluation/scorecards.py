@@ -13,6 +13,7 @@ from cfprob.errors import QueryError
 from cfprob.evaluation.figures import Figure, difference
 from cfprob.evaluation.live_use import LiveUse, live_use
 from cfprob.evaluation.metrics import ACCURACY_MARK, GAP_MARK, figures_of
+from cfprob.evaluation.replies import FAILURES
 from cfprob.evaluation.reports import Report
 from cfprob.evaluation.running import DEFAULT_TIMEOUT, AnySolver, evaluate
 from cfprob.evaluation.suites import RECIPES, generate_suite
@@ -194,7 +195,7 @@ def _tool_lift(aided: Report | None, unaided: Report | None) -> Figure:
         raise QueryError(f"tool lift needs both runs on one suite, not on {aided.suite!r} and {unaided.suite!r}")
     lift = difference(label, aided.grades, unaided.grades)
     # A baseline that crashed would show a lift that the tools did not give.
-    failed = sum(unaided.outcomes[failure] for failure in ("error", "timeout", "missing"))
+    failed = sum(unaided.outcomes[failure] for failure in FAILURES)
     if failed:
         return Figure(label, unit="points", target=target, note=f"the baseline gave no reply to {failed} items")
     met = lift.interval is not None and lift.interval[0] > 0

@@ -78,7 +78,7 @@ class Suite:
             digest.update(json.dumps(scored, sort_keys=True).encode())
         return digest.hexdigest()
 
-    def identity(self) -> dict[str, Any]:
+    def _identity(self) -> dict[str, Any]:
         """What a report or a file needs to say which suite it is about."""
         return {
             "suite": self.name,
@@ -91,7 +91,7 @@ class Suite:
 
     def save(self, path: FilePath, key: bool = True) -> None:
         """Write a header and then one item on each line. With `key=False` the lines hold only the questions."""
-        header = {"format": SUITE_FORMAT, **self.identity(), "key": key}
+        header = {"format": SUITE_FORMAT, **self._identity(), "key": key}
         write_atomically(path, "".join(map(json_line, [header, *(_record(item, key) for item in self.items)])))
 
     def __len__(self) -> int:

@@ -264,7 +264,7 @@ class Ledger:
 
     def _episode_of(self, entry: Entry) -> Episode:
         episode = Episode.model_validate({**entry.content, "recorded_at": entry.time})
-        return episode.with_inputs(lambda: self._inputs(episode.inputs_digest))
+        return episode._with_inputs(lambda: self._inputs(episode.inputs_digest))
 
     def _position(self, claim: CounterfactualClaim) -> int:
         if (entry := self.chain.find("claim", claim.id)) is None:
