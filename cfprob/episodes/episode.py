@@ -122,14 +122,18 @@ class Episode(BaseModel):
         known = {**{choice.name: choice.action for choice in self.choices}, **known}
         return {name: value for name, value in known.items() if isinstance(value, int | float | str)}
 
+    def _fields(self) -> dict[str, Any]:
+        """Iterating over the model would also give the cached inputs, once they have been read."""
+        return {name: getattr(self, name) for name in type(self).model_fields}
+
     def to_json(self) -> str:
         """The stored form. The inputs are stored apart, under their digest."""
-        fields = {name: value for name, value in self if name != "recorded_at"}
+        fields = {name: value for name, value in self._fields().items() if name != "recorded_at"}
         return json.dumps({**fields, "outcome_range": [str(end) for end in self.outcome_range]}, default=vars)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker gets the inputs themselves, since it may not reach the ledger.
-        return _rebuild, (dict(self), self.frozen_inputs)
+        return _rebuild, (self._fields(), self.frozen_inputs)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Episode) and self.to_json() == other.to_json()

@@ -11,9 +11,10 @@ from cfprob.language.trees import ConfounderLine, EdgeLine, HiddenLine, Statemen
 if TYPE_CHECKING:
     import networkx as nx
 
-__all__ = ["graph_statements", "paths_into", "reachable"]
+__all__ = ["graph_statements", "is_hidden", "paths_into", "reachable"]
 
 Vertex = TypeVar("Vertex", bound=Hashable)
+_NO = ("no", "false", "0")
 
 
 def reachable(starts: Iterable[Vertex], neighbours: Mapping[Vertex, Iterable[Vertex]]) -> set[Vertex]:
@@ -46,6 +47,12 @@ def _flag(attributes: Mapping[str, object], key: str) -> bool:
     return str(attributes.get(key, "")).strip('"').casefold() in ("true", "yes", "1")
 
 
+def is_hidden(attributes: Mapping[str, object]) -> bool:
+    """Whether a node is marked as unmeasured, in dagitty's way or DoWhy's."""
+    flags = (str(attributes.get(flag, "no")).strip('"').lower() for flag in ("latent", "unobserved", "hidden"))
+    return str(attributes.get("observed")).strip('"').lower() in _NO or any(flag not in _NO for flag in flags)
+
+
 def graph_statements(graph: nx.DiGraph) -> list[Statement]:
     if not hasattr(graph, "is_directed") or not graph.is_directed():
         raise ModelError("a causal graph is a directed networkx graph, such as networkx.DiGraph")
@@ -56,8 +63,7 @@ def graph_statements(graph: nx.DiGraph) -> list[Statement]:
         for cause, effect, attributes in graph.edges(data=True)
     ]
     for node, attributes in graph.nodes(data=True):
-        unobserved = "observed" in attributes and not _flag(attributes, "observed")
-        if unobserved or _flag(attributes, "hidden") or _flag(attributes, "latent"):
+        if is_hidden(attributes):
             statements.append(HiddenLine(str(node)))
         elif not graph.degree(node):
             statements.append(VariableLine(str(node)))

@@ -97,8 +97,8 @@ class SCM:
     def from_graph(graph: nx.DiGraph) -> SCM:
         """Read a networkx graph as bare edges.
 
-        An edge whose `bidirected` attribute is true is a hidden common cause. A node is hidden if its `hidden` or
-        `latent` attribute is true, or its `observed` attribute is `"no"`.
+        An edge whose `bidirected` attribute is true is a hidden common cause. A node is hidden if its `hidden`,
+        `latent` or `unobserved` attribute is true, or its `observed` attribute is `"no"`.
         """
         from cfprob.model.graphs import graph_statements
 

@@ -33,8 +33,9 @@ def test_a_bad_setting_is_an_error(values, message):
         do(MODEL, values)
 
 
-def test_a_graph_keeps_its_lone_and_hidden_nodes():
+@pytest.mark.parametrize("mark", [{"observed": "no"}, {"unobserved": True}, {"latent": 1}])
+def test_a_graph_keeps_its_lone_and_hidden_nodes(mark):
     graph = nx.DiGraph([("u", "x"), ("x", "y")])
     graph.add_node("alone")
-    graph.nodes["u"]["observed"] = "no"
+    graph.nodes["u"].update(mark)
     assert set(str(SCM.from_graph(graph)).splitlines()) == {"u -> x", "x -> y", "hidden u", "variable alone"}

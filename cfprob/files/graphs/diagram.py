@@ -1,16 +1,13 @@
 """What every graph format comes down to."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from cfprob.language.trees import ConfounderLine, EdgeLine, HiddenLine, Statement, VariableLine
 from cfprob.model.scm import SCM
 
-__all__ = ["Diagram", "Edge", "diagram_of", "diagram_statements", "is_hidden"]
+__all__ = ["Diagram", "Edge", "diagram_of", "diagram_statements"]
 
 Edge = tuple[str, str]
-_NO = ("no", "false", "0")
 
 
 @dataclass(frozen=True)
@@ -21,12 +18,6 @@ class Diagram:
     directed: tuple[Edge, ...]
     bidirected: tuple[Edge, ...]
     hidden: frozenset[str]
-
-
-def is_hidden(attributes: Mapping[str, Any]) -> bool:
-    """Whether a node is marked as unmeasured, in dagitty's way or DoWhy's."""
-    flags = (str(attributes.get(flag, "no")).lower() for flag in ("latent", "unobserved", "hidden"))
-    return str(attributes.get("observed")).lower() in _NO or any(flag not in _NO for flag in flags)
 
 
 def diagram_statements(diagram: Diagram) -> list[Statement]:

@@ -6,8 +6,9 @@ from itertools import pairwise, product
 from lark import Token, Tree
 
 from cfprob.errors import ModelError, TooLarge
-from cfprob.files.graphs.diagram import Diagram, Edge, is_hidden
+from cfprob.files.graphs.diagram import Diagram, Edge
 from cfprob.files.parsing import branches, parse, words
+from cfprob.model.graphs import is_hidden
 
 __all__ = ["dagitty_text", "dot_text", "read_dot"]
 
