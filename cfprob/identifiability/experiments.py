@@ -10,7 +10,8 @@ from numbers import Real
 from cfprob.errors import QueryError
 from cfprob.findings import Experiment, Finding
 from cfprob.identifiability.advice.assumptions import assumptions_to_try
-from cfprob.identifiability.advice.studies import studies_to_run, what_no_study_settles
+from cfprob.identifiability.advice.forecasts import width_of
+from cfprob.identifiability.advice.studies import studies_to_run
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 from cfprob.model.binding import unknown_variable
@@ -19,11 +20,13 @@ from cfprob.model.scm import SCM
 __all__ = ["check_costs", "rank_experiments"]
 
 # A share of the width below this is the solver's rounding, and no gain.
-LEAST_GAIN = 1e-6
+LEAST_GAIN = 1e-3
 # Ranks a gain that was not computed, and one from an infinite width to a finite one.
 MIDDLING_GAIN = 0.5
 # A printed answer shows three entries, and that nothing can close the gap has to be among them.
 ENTRIES_BEFORE_THE_LIMIT = 2
+# Ranking runs many searches, and each gets this share of the time limit.
+SHARE_OF_TIME = 0.1
 
 
 def check_costs(model: SCM, options: Options) -> None:
@@ -44,7 +47,7 @@ def rank_experiments(
 ) -> tuple[Experiment, ...]:
     """Best first: by guaranteed gain per unit of cost, then by best-case gain. `find` answers a changed question."""
     check_costs(question.model, options)
-    width = min(finding.bounds[1], question.range[1]) - max(finding.bounds[0], question.range[0])
+    width = width_of(question, finding)
 
     def gain(after: float | None, unknown: float) -> float:
         if after is None:
@@ -58,19 +61,19 @@ def rank_experiments(
         competes = step.line is None or "assume" in options.costs or math.isinf(width)
         return competes, gain(step.guaranteed_width, 0.0) / step.cost, gain(step.best_width, MIDDLING_GAIN) / step.cost
 
-    studies = [_within(study, width) for study in studies_to_run(question, options)]
-    steps = (*studies, *assumptions_to_try(question, options, find))
-    ranked = sorted((s for s in steps if gain(s.best_width, MIDDLING_GAIN) > LEAST_GAIN), key=merit, reverse=True)
-    if all(study.guaranteed_width != 0 for study in studies) and (limit := what_no_study_settles(question, options)):
-        helpful = sum(study in ranked for study in studies)
-        ranked.insert(min(ENTRIES_BEFORE_THE_LIMIT, helpful), limit)
+    def place(step: Experiment) -> tuple[object, ...]:
+        # Part of a trial can gain more for its cost than the whole, but only the whole gives one value.
+        whole = studies.get(step)
+        return min(merit(step), merit(whole or step)), whole is None, merit(step)
+
+    quick = replace(options, time_limit=options.time_limit and options.time_limit * SHARE_OF_TIME)
+    studies = studies_to_run(question, finding, quick)
+    limits = [step for step in studies if step.kind == "none"]
+    steps = (*(step for step in studies if step not in limits), *assumptions_to_try(question, finding, quick, find))
+    ranked = sorted((s for s in steps if gain(s.best_width, MIDDLING_GAIN) > LEAST_GAIN), key=place, reverse=True)
+    position = min(ENTRIES_BEFORE_THE_LIMIT, sum(step in studies for step in ranked))
+    ranked[position:position] = limits
     if not ranked and width <= 0:
         description = "Collect more cases: the bounds meet in this sample, and need not in the population."
         return (Experiment("measure", description),)
-    return tuple(ranked) or (Experiment("none", "No single experiment or assumption that was tried narrows this."),)
-
-
-def _within(step: Experiment, width: float) -> Experiment:
-    """More knowledge never widens the bounds, whatever an outer bound on the new width says."""
-    guaranteed, best = (None if w is None else min(w, width) + 0.0 for w in (step.guaranteed_width, step.best_width))
-    return replace(step, guaranteed_width=guaranteed, best_width=best)
+    return tuple(ranked) or (Experiment("none", "No experiment or assumption that was tried narrows this."),)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, TypeVar
 
 from cfprob.errors import ModelError
@@ -17,13 +17,18 @@ Vertex = TypeVar("Vertex", bound=Hashable)
 _NO = ("no", "false", "0")
 
 
-def reachable(starts: Iterable[Vertex], neighbours: Mapping[Vertex, Iterable[Vertex]]) -> set[Vertex]:
-    """The starts and all that they lead to: ancestors along `model.parents`, descendants along `model.children`."""
+def reachable(
+    starts: Iterable[Vertex], neighbours: Mapping[Vertex, Iterable[Vertex]], within: Container[Vertex] | None = None
+) -> set[Vertex]:
+    """The starts and all that they lead to: ancestors along `model.parents`, descendants along `model.children`.
+
+    The walk never steps outside `within`, if that is given.
+    """
     found = set(starts)
     pending = list(found)
     while pending:
         for neighbour in neighbours[pending.pop()]:
-            if neighbour not in found:
+            if neighbour not in found and (within is None or neighbour in within):
                 found.add(neighbour)
                 pending.append(neighbour)
     return found

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from cfprob import SCM, Dataset, QueryError, ask
+from tests.identifiability.simulated_studies import Population
 
 BOW = "x -> y\nx <-> y"
 COUNTS = {"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [250, 250, 100, 400]}
@@ -96,3 +97,64 @@ def test_empty_cells_are_named_as_the_cause():
     rows = pd.DataFrame({"x": [0, 0, 1, 1, 1], "y": [0, 1, 0, 1, None], "n": [250, 250, 100, 400, 120]})
     first = next(step for step in advice("x -> y", "ate(x, y)", Dataset(rows, weight="n")) if step.kind == "assume")
     assert "120 cases have an empty cell in y" in first.description and first.guaranteed_width == 0
+
+
+def arm(x, ones):
+    return Dataset({"y": [0, 1], "n": [100 - ones, ones]}, weight="n", do={"x": x}, population=True)
+
+
+def studies(*arguments, **options):
+    return [step for step in advice(*arguments, **options) if step.kind == "randomise"]
+
+
+def test_one_arm_is_enough_for_the_effect_on_the_treated():
+    [only] = studies(BOW, "ett(x, y)")
+    assert only.description == "Set x to 0 in a random sample, and record y."
+    assert (only.cost, only.guaranteed_width) == (0.75, 0)
+
+
+def test_a_trial_that_gives_a_point_comes_before_an_arm_that_gains_more_for_its_cost():
+    few_treated = Dataset({**COUNTS, "n": [45, 45, 2, 8]}, weight="n", population=True)
+    whole, first_arm, _ = studies(BOW, "ate(x, y)", few_treated)
+    assert (whole.description, whole.guaranteed_width) == ("Randomise x, and record y.", 0)
+    assert first_arm.description.startswith("Set x to 1") and first_arm.guaranteed_width == pytest.approx(0.1)
+
+
+def test_an_arm_that_has_been_run_is_not_advised_again():
+    assert [step.description[:10] for step in studies(BOW, "ate(x, y)", [SEEN, arm(0, 50)])] == ["Set x to 1"]
+    assert advice(BOW, "pn(x, y)", [SEEN, arm(0, 50)])[0].kind == "none"
+
+
+@pytest.mark.parametrize("text, query", [(BOW, "ett(x, y)"), (f"{BOW}\nassume y[x=1] >= y[x=0]", "pn(x, y)")])
+def test_a_sample_and_an_arm_close_the_gap_together(text, query):
+    steps = advice(text, query, None)
+    [pair] = [step for step in steps if step.guaranteed_width == 0 and not step.line]
+    assert "setting nothing" in pair.description and "Set x to 0" in pair.description and pair.cost == 1.75
+    assert "none" not in {step.kind for step in steps}
+    assert ask(SCM.parse(text), query, [SEEN, arm(0, 50)]).status == "identified"
+
+
+def test_a_trial_records_the_stand_in_for_a_hidden_outcome():
+    text = f"{BOW}\nhidden y\ny in {{0, 1}}\nw ~ Bernoulli(0.9 if y else 0.1)"
+    rows = pd.DataFrame(COUNTS).rename(columns={"y": "w"})
+    first = advice(text, "ate(x, y)", Dataset(rows, weight="n"))[0]
+    assert (first.description, first.guaranteed_width) == ("Randomise x, and record w.", 0)
+    assert ask(SCM.parse(text), "ate(x, y)", Dataset(rows, weight="n", randomized="x")).point == pytest.approx(0.375)
+
+
+def test_no_study_fills_a_stratum_that_the_population_lacks():
+    rows = {"z": [0, 0, 0, 0, 1, 1], "x": [0, 0, 1, 1, 1, 1], "y": [0, 1] * 3, "n": [40, 30, 10, 15, 33, 42]}
+    steps = advice("z -> x -> y\nz -> y", "ate(x, y)", Dataset(rows, weight="n", population=True), cannot_set="x")
+    assert [step.kind for step in steps if not step.line] == ["none"]
+
+
+@pytest.mark.parametrize(
+    "query, z_levels, x_levels", [("pn(x, y)", 1, 2), ("ett(x, y)", 1, 3), ("ate(x, y)", 2, 2), ("pns(x, y)", 2, 2)]
+)
+def test_widths_match_those_after_simulated_results(query, z_levels, x_levels):
+    population = Population(2, z_levels, x_levels)
+    steps = [step for step in ask(population.model, query, population.data).experiments if step.kind == "randomise"]
+    assert steps
+    for step in steps:
+        widths = population.widths(query, population.arms_in(step.description), results=8)
+        assert (max(widths), min(widths)) == pytest.approx((step.guaranteed_width, step.best_width), abs=1e-7)

@@ -11,6 +11,7 @@ import numpy as np
 
 from cfprob.errors import CfprobError, listed
 from cfprob.findings import Experiment, Finding
+from cfprob.identifiability.advice.forecasts import ran_out, width_of
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pinned
@@ -30,14 +31,14 @@ SHARE_OF_BUDGET = 0.25
 
 
 def assumptions_to_try(
-    question: Question, options: Options, find: Callable[[Question, Options], Finding]
+    question: Question, finding: Finding, options: Options, find: Callable[[Question, Options], Finding]
 ) -> Iterator[Experiment]:
     """Those that the tables or the stated laws refute are left out."""
     domains = {node.variable.name: node.domain for term in question.terms for node in term.nodes.values()}
     sizes = [domain.size for domain in domains.values() if domain.finite]
     small = math.prod(sizes) <= MOST_CELLS_TO_TRY and max(sizes, default=0) <= MOST_LEVELS_TO_TRY
     quick, cost = replace(options, budget=options.budget * SHARE_OF_BUDGET), options.costs.get("assume", 1.0)
-    tries_left = MOST_TRIES if small else 0
+    tries_left = MOST_TRIES if small and not ran_out(finding) else 0
     numeric = not all(variable.domain.finite for variable in question.model.variables.values())
     for step in (*_gaps(question), *_ranges(question), *_monotonicities(question), *_couplings(question)):
         try:
@@ -50,16 +51,12 @@ def assumptions_to_try(
                 width: float | None = 0.0
             elif tries_left:
                 tries_left -= 1
-                width = _width(changed, find(changed, quick))
+                width = width_of(changed, find(changed, quick))
             else:
                 width = None
         except CfprobError:
             continue
         yield replace(step, cost=cost, guaranteed_width=width, best_width=width)
-
-
-def _width(question: Question, found: Finding) -> float:
-    return max(min(found.bounds[1], question.range[1]) - max(found.bounds[0], question.range[0]), 0.0)
 
 
 def _at_random(question: Question) -> Question:

@@ -2,241 +2,57 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice, product
+from dataclasses import replace
 
-from cfprob.errors import CfprobError, listed
-from cfprob.findings import Experiment
-from cfprob.identifiability.formulas.derivation import derive, named_variables, set_variables
-from cfprob.identifiability.formulas.diagrams import project, reachable_within
-from cfprob.identifiability.formulas.obstacles import Blocked, Obstacle
-from cfprob.identifiability.formulas.regimes import Regime, regimes_of
+from cfprob.errors import listed
+from cfprob.findings import Experiment, Finding
+from cfprob.identifiability.advice.closing import as_experiment, closing_studies, why_it_stays_open
+from cfprob.identifiability.advice.designs import MOST_DESIGNS, Design, Designer, obstacle_to
+from cfprob.identifiability.advice.forecasts import Forecast, Forecaster
+from cfprob.identifiability.formulas.regimes import Regime
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 from cfprob.language.trees import ConfounderLine, EdgeLine, VariableLine
-from cfprob.model.graphs import reachable
 from cfprob.model.scm import SCM
 
-__all__ = ["studies_to_run", "what_no_study_settles"]
+__all__ = ["studies_to_run"]
 
-# Printing an answer ranks its experiments, so each kind of work is limited.
-MOST_DESIGNS = 12
-MOST_PROGRAMS = 4
-MOST_ARMS = 8
-MOST_CELLS_FOR_WIDTHS = 64
 # The solvers' rounding.
 SAME_WIDTH = 1e-6
 
-Widths = tuple[float | None, float | None]
-SETTLED: Widths = (0.0, 0.0)
+Studies = dict[Experiment, Experiment | None]
 
 
-@dataclass
-class _Planner:
-    question: Question
-    options: Options
-    programs_left: int = MOST_PROGRAMS
-
-    @property
-    def model(self) -> SCM:
-        return self.question.model
-
-    @cached_property
-    def held(self) -> tuple[Regime, ...]:
-        return regimes_of(self.question.tables)
-
-    @cached_property
-    def targets(self) -> set[str]:
-        return set[str]().union(*map(set_variables, self.question.terms))
-
-    @cached_property
-    def named(self) -> set[str]:
-        return set[str]().union(*map(named_variables, self.question.terms))
-
-    @cached_property
-    def relevant(self) -> set[str]:
-        return reachable(self.named, self.model.parents)
-
-    @cached_property
-    def visible(self) -> set[str]:
-        return {name for name in self.relevant if not self.model.variables[name].hidden}
-
-    @cached_property
-    def recorded(self) -> set[str]:
-        return {name for table in self.question.tables for name in (*table.columns, *table.do)}
-
-    @cached_property
-    def usual(self) -> set[str]:
-        """What a new study would record: the same as the tables, and whatever the query names."""
-        variables = self.model.variables
-        unknown = {name for name in self.relevant if variables[name].mechanism is None}
-        informative = reachable(unknown - self.visible, self.model.children) | unknown | self.recorded
-        informative.update(parent for name in unknown for parent in variables[name].parents)
-        return self.visible & informative & (self.recorded | self.named if self.recorded else self.visible)
-
-    @cached_property
-    def settable(self) -> set[str]:
-        return self.visible.difference(self.options.cannot_set)
-
-    @cached_property
-    def obstacle(self) -> Obstacle | None:
-        return self.obstacle_with(self.held)
-
-    def ordered(self, names: Collection[str]) -> tuple[str, ...]:
-        return tuple(name for name in self.model.parents if name in names)
-
-    def obstacle_with(self, regimes: Sequence[Regime], question: Question | None = None) -> Obstacle | None:
-        try:
-            derive(question or self.question, regimes, use_stated=True)
-        except Blocked as blocked:
-            return blocked.obstacle
-        return None
-
-    def widths(self, forced: tuple[str, ...], measured: Collection[str]) -> Widths:
-        # Tables that already have a formula must have left one of its strata empty, so they are no help.
-        held = self.held if self.obstacle else ()
-        if self.obstacle_with([*held, Regime(frozenset(measured).difference(forced), forced)]) is None:
-            return SETTLED
-        domains = [self.model.variables[name].domain for name in self.relevant]
-        arms = [self.model.variables[name].domain for name in forced]
-        finite = all(domain.finite for domain in arms) and all(self.model.variables[n].domain.finite for n in measured)
-        cells = math.prod(domain.size for domain in domains if domain.finite)
-        stated = any(not (v := self.model.variables[n]).domain.finite and v.mechanism for n in self.relevant)
-        if stated or not finite or cells > MOST_CELLS_FOR_WIDTHS or math.prod(d.size for d in arms) > MOST_ARMS:
-            return None, None
-        if self.programs_left <= 0:
-            return None, None
-        self.programs_left -= 1
-        from cfprob.identifiability.programs import widths_after
-
-        settings = [dict(zip(forced, codes, strict=True)) for codes in product(*(d.codes.tolist() for d in arms))]
-        shown = self.ordered(set(measured) - set(forced))
-        try:
-            return widths_after(self.question, self.options, settings, shown) or (None, None)
-        except CfprobError:
-            return None, None
-
-    def is_held(self, forced: tuple[str, ...], measured: Collection[str]) -> bool:
-        """Whether the tables already show this design."""
-        arms = math.prod(d.size if (d := self.model.variables[name].domain).finite else math.inf for name in forced)
-        return any(
-            set(regime.forced) == set(forced)
-            and set(measured) <= {*regime.measured, *forced}
-            and (regime.arms is None or len(regime.arms) >= arms)
-            for regime in self.held
-        )
-
-    def designs(self) -> Iterator[set[str]]:
-        """The query's own settings first. Setting a cause or a mediator of them can stand in."""
-        yield self.targets
-        yield from ({name} for name in self.ordered(self.targets))
-        causes = set[str]().union(*(self.model.parents[name] for name in self.targets))
-        between = reachable_within(self.targets, self.model.children, self.relevant) - self.named
-        blocking = set(self.obstacle.variables if self.obstacle else ()) - self.named
-        yield from ({name} for name in self.ordered(blocking | between | causes))
-        yield from (self.targets | {name} for name in self.ordered(between))
-
-    def experiments(self) -> Iterator[Experiment]:
-        designs = dict.fromkeys(self.ordered(design) for design in self.designs() if design and design <= self.settable)
-        diagram, settling = project(self.model, self.usual), list[set[str]]()
-        for forced in islice(designs, MOST_DESIGNS):
-            # Setting what has no hidden cause shows no more than watching it does.
-            watchable = self.obstacle and all(name in self.usual and not diagram.siblings[name] for name in forced)
-            if self.is_held(forced, self.usual) or any(smaller < set(forced) for smaller in settling):
-                continue
-            if (watchable and self.is_held((), self.usual)) or not (shown := self.usual - set(forced)):
-                continue
-            widths = self.widths(forced, self.usual)
-            settling += [set(forced)] if widths == SETTLED else []
-            if widths[1] is not None or set(forced) <= self.targets:
-                description = f"Randomise {listed(forced)}, and record {listed(self.ordered(shown))}."
-                cost = sum(self.options.costs.get(name, 1.0) for name in forced)
-                yield Experiment("randomise", description, forced, cost, *widths)
-
-    def measurements(self) -> Iterator[Experiment]:
-        if self.held and self.obstacle is None:
-            yield self.more_data()
-            return
-        if self.usual and not self.is_held((), self.usual):
-            names = self.ordered(self.usual)
-            description = f"Record {listed(names)} in every case of a random sample, setting nothing."
-            yield Experiment(
-                "measure", description, names, self.price(self.usual - self.recorded), *self.widths((), names)
-            )
-
-    def new_variables(self) -> Iterator[Experiment]:
-        unseen = self.ordered(self.relevant - self.usual)
-        if not unseen or self.watching_settles(()):
-            return
-        enough: list[tuple[str, ...]] = [(name,) for name in unseen[:MOST_DESIGNS] if self.watching_settles([name])]
-        for names in enough or ([unseen] if self.watching_settles(unseen) else []):
-            description = f"Measure {listed(names)} as well, in the same cases as the rest."
-            yield Experiment("measure", description, names, self.price(names), *SETTLED)
-
-    def watching_settles(self, more: Collection[str]) -> bool:
-        return self.obstacle_with([*self.held, Regime(frozenset({*self.usual, *more}))]) is None
-
-    def more_data(self) -> Experiment:
-        finite = all(self.model.variables[name].domain.finite for name in self.usual - self.named | self.targets)
-        if finite:
-            description = "Collect cases in the strata that are empty: the graph already gives a formula."
-            return Experiment("measure", description, self.ordered(self.usual), 1.0, None, 0.0)
-        description = "Assume smooth mechanisms with cfprob.fit: the graph gives a formula, but over continuous causes."
-        return Experiment(
-            "assume", description, self.ordered(self.usual), self.options.costs.get("assume", 1.0), *SETTLED
-        )
-
-    def confounders(self) -> Iterator[Experiment]:
-        """Measuring what a `<->` stands for. Only the graph can judge that, since nothing is known of that cause."""
-        pairs = [pair for pair in self.model.confounded if self.relevant.issuperset(pair)]
-        if not pairs or self.watching_settles(()):
-            return
-        found = False
-        for chosen in [*([pair] for pair in pairs[:MOST_DESIGNS]), *([pairs] if len(pairs) > 1 else [])]:
-            if (found and len(chosen) > 1) or not self.settles_if_seen(chosen):
-                continue
-            found = True
-            costs = self.options.costs
-            cost = sum(costs.get(f"{a} <-> {b}", costs.get(f"{b} <-> {a}", 1.0)) for a, b in chosen)
-            between = listed(
-                f"{a} and {b}" if len(chosen) == 1 else f"{a} <-> {b}" for a, b in map(self.ordered, chosen)
-            )
-            names = self.ordered({name for pair in chosen for name in pair})
-            # The cause may turn out to decide the treatment outright, so nothing is guaranteed.
-            yield Experiment("measure", f"Find and measure every common cause of {between}.", names, cost, None, 0.0)
-
-    def settles_if_seen(self, pairs: Sequence[tuple[str, str]]) -> bool:
-        model, causes = self.model, {f"{a} <-> {b}": (a, b) for a, b in pairs}
-        gone = {ConfounderLine(*ends) for pair in pairs for ends in (pair, pair[::-1])}
-        lines = [line for line in model.statements if not (isinstance(line, ConfounderLine) and line in gone)]
-        lines += [EdgeLine(cause, name) for cause, pair in causes.items() for name in pair]
-        lines += map(VariableLine, causes)
-        seen = replace(self.question, tables=()).with_model(SCM(lines, model.mechanisms, model.observed_domains))
-        return self.obstacle_with([Regime(frozenset({*self.usual, *causes}))], seen) is None
-
-    def price(self, measured: Collection[str]) -> float:
-        return sum(self.options.costs.get(name, 0.0) for name in measured) or 1.0
-
-    def every_study(self) -> list[Regime]:
-        """Enough to give whatever experiments can: each district alone, with all else set that can be."""
-        diagram, everything = project(self.model, self.relevant), frozenset(self.relevant)
-        designs = {(), self.ordered(self.targets & self.settable)}
-        for term in self.question.terms:
-            free = set(term.copies) & everything
-            for natural in (free, free - self.targets):
-                districts = {frozenset(reachable_within([name], diagram.siblings, natural)) for name in natural}
-                designs |= {
-                    self.ordered(self.settable - district) for district in districts if diagram.siblings[min(district)]
-                }
-        return [*self.held, *(Regime(everything.difference(forced), forced) for forced in sorted(designs))]
+def studies_to_run(question: Question, finding: Finding, options: Options) -> Studies:
+    """Each study, with the trial that gives one value if it is only a part of that. One of kind `none` may end them."""
+    designer = Designer(question, options)
+    missing = [item for term in question.terms for item in missing_knowledge(term).items()]
+    if all(what != "mechanism" for _, what in missing):
+        return dict.fromkeys(_with_every_law_known(designer, tuple(dict(missing))))
+    found: Studies = {}
+    if not _is_about_one_value(question):
+        found = _single_studies(forecaster := Forecaster(designer, finding))
+        found |= dict.fromkeys((*_more_data(designer), *_new_variables(forecaster), *_confounders(designer)))
+        if any(step.guaranteed_width == 0 for step in found):
+            return found
+        if together := closing_studies(Forecaster(designer, finding)):
+            return found | {together: None}
+    limit = why_it_stays_open(Forecaster(designer, finding))
+    return found | {limit: None} if limit else found
 
 
-def _lacks_a_mechanism(question: Question) -> bool:
-    return any("mechanism" in missing_knowledge(term).values() for term in question.terms)
+def _with_every_law_known(designer: Designer, uncoupled: tuple[str, ...]) -> Iterator[Experiment]:
+    """The result of any study is then known already, unless the laws were fitted and the fit left them open."""
+    if uncoupled:
+        reason = f"every law is known, and no case shows {listed(uncoupled)} in two worlds"
+        yield Experiment("none", f"No experiment can close the gap: {reason}.", uncoupled)
+    elif type(designer.model) is not SCM:
+        trial = designer.whole(designer.targets & designer.settable, designer.visible)
+        description = f"{designer.words(trial)} Then fit again."
+        kind, names = ("randomise", trial.forced) if trial.forced else ("measure", trial.measured)
+        yield Experiment(kind, description, names, designer.cost(trial))  # type: ignore[arg-type]
 
 
 def _is_about_one_value(question: Question) -> bool:
@@ -249,36 +65,109 @@ def _is_about_one_value(question: Question) -> bool:
     )
 
 
-def studies_to_run(question: Question, options: Options) -> list[Experiment]:
-    """Nothing where every law is stated, since the result of any study is then known already."""
-    if not _lacks_a_mechanism(question) or _is_about_one_value(question):
-        return []
-    planner = _Planner(question, options)
-    samples, experiments = list(planner.measurements()), list(planner.experiments())
-    needed = [step for step in experiments if not any(_makes_needless(other, step) for other in experiments)]
-    return [*samples, *needed, *planner.new_variables(), *planner.confounders()]
+def _single_studies(forecaster: Forecaster) -> Studies:
+    designer, trials = forecaster.designer, forecaster.designer.trials(forecaster.designer.usual)
+    sample = designer.remaining(designer.whole((), designer.usual)) if designer.obstacle or not designer.held else None
+    likeliest = [*([sample] if sample else []), *(designs[0] for designs in trials)]
+    designs = list(dict.fromkeys((*likeliest, *(design for designs in trials for design in designs))))
+    forecasts: dict[Design, Forecast] = {}
 
-
-def _makes_needless(smaller: Experiment, larger: Experiment) -> bool:
-    """Whether setting fewer of the same variables is known to leave no wider bounds."""
-    pairs = (smaller.guaranteed_width, larger.guaranteed_width), (smaller.best_width, larger.best_width)
-    no_wider = all(one is not None and one <= (other or 0.0) + SAME_WIDTH for one, other in pairs)
-    return no_wider and set(smaller.variables) < set(larger.variables)
-
-
-def what_no_study_settles(question: Question, options: Options) -> Experiment | None:
-    """Why no experiments, however many, are sure to give one value; `None` if together they would."""
-    if not _lacks_a_mechanism(question):
-        names = tuple(dict.fromkeys(name for term in question.terms for name in missing_knowledge(term)))
-        if not names:
-            return None
-        description = (
-            f"No experiment can close the gap: every law is known, and no case shows {listed(names)} in two worlds."
+    def is_needless(design: Design) -> bool:
+        own = forecasts.get(design, Forecast())
+        return any(
+            _is_less(designer, other, design) and (found.settles or _is_no_wider(found, own))
+            for other, found in forecasts.items()
         )
-        return Experiment("none", description, names)
-    planner = _Planner(question, options)
-    if (obstacle := planner.obstacle_with(planner.every_study())) is None:
-        return None
-    barred = planner.ordered(planner.relevant.intersection(options.cannot_set))
-    reason = f"{listed(barred)} cannot be set, and {obstacle}" if barred and obstacle.kind == "hedge" else obstacle
-    return Experiment("none", f"No experiment can be sure to close the gap: {reason}.", obstacle.variables)
+
+    # Formulas are quick, and the smallest design that has one saves the programs for all that hold it.
+    for design in sorted(designs, key=lambda design: (designer.repeats(design), designer.cost(design))):
+        if not is_needless(design) and (forecast := forecaster.by_formula([design])):
+            forecasts[design] = forecast
+    for design in designs:
+        if design not in forecasts and not is_needless(design):
+            minor = any(design.is_part_of(other) and found.settles for other, found in forecasts.items())
+            forecasts[design] = forecaster.by_program([design], linear_only=minor)
+    steps = {
+        design: as_experiment(forecaster, [design], forecasts[design])
+        for design in designs
+        if design in forecasts and not is_needless(design)
+        if forecasts[design].best is not None
+        or (design in likeliest and designer.targets.issuperset(design.forced) and not designer.repeats(design))
+    }
+
+    def whole_of(design: Design) -> Experiment | None:
+        # Where the user has priced the variables, those prices choose between setting more of them and fewer.
+        priced = any(name in designer.options.costs for name in designer.relevant)
+        holders = (d for d in steps if design.is_part_of(d) or not priced and _sets_fewer(design, d))
+        return None if forecasts[design].settles else next((steps[d] for d in holders if forecasts[d].settles), None)
+
+    return {step: whole_of(design) for design, step in steps.items()}
+
+
+def _sets_fewer(smaller: Design, larger: Design) -> bool:
+    return bool(smaller.forced) and set(smaller.forced) < set(larger.forced)
+
+
+def _is_less(designer: Designer, smaller: Design, larger: Design) -> bool:
+    """Whether one trial has fewer of the other's arms, or sets fewer of its variables for no greater cost."""
+    cheaper = _sets_fewer(smaller, larger) and designer.cost(smaller) <= designer.cost(larger)
+    return cheaper or smaller.is_part_of(larger)
+
+
+def _is_no_wider(one: Forecast, other: Forecast) -> bool:
+    pairs = (one.guaranteed, other.guaranteed), (one.best, other.best)
+    return not one.by_luck and all(own is not None and own <= (rival or 0.0) + SAME_WIDTH for own, rival in pairs)
+
+
+def _more_data(designer: Designer) -> Iterator[Experiment]:
+    if designer.obstacle or not designer.held:
+        return
+    names = designer.ordered(designer.usual)
+    if not all(designer.model.variables[n].domain.finite for n in designer.usual - designer.named | designer.targets):
+        description = "Assume smooth mechanisms with cfprob.fit: the graph gives a formula, but over continuous causes."
+        yield Experiment("assume", description, names, designer.options.costs.get("assume", 1.0), 0.0, 0.0)
+    elif any(table.size for table in designer.question.tables):
+        description = "Collect cases in the strata that are empty: the graph already gives a formula."
+        yield Experiment("measure", description, names, 1.0, None, 0.0)
+
+
+def _watching_settles(designer: Designer, more: Collection[str] = ()) -> bool:
+    return obstacle_to(designer.question, [*designer.held, Regime(frozenset({*designer.usual, *more}))]) is None
+
+
+def _new_variables(forecaster: Forecaster) -> Iterator[Experiment]:
+    designer = forecaster.designer
+    unseen = designer.ordered(designer.relevant - designer.usual)
+    if not unseen or _watching_settles(designer):
+        return
+    enough: list[tuple[str, ...]] = [(name,) for name in unseen[:MOST_DESIGNS] if _watching_settles(designer, [name])]
+    for names in enough or ([unseen] if _watching_settles(designer, unseen) else []):
+        forecast = forecaster.by_formula([designer.whole((), {*designer.usual, *names})]) or Forecast()
+        description = f"Measure {listed(names)} as well, in the same cases as the rest."
+        cost = designer.cost(designer.whole((), names))
+        yield Experiment("measure", description, names, cost, forecast.guaranteed, forecast.best)
+
+
+def _confounders(designer: Designer) -> Iterator[Experiment]:
+    """Measuring what a `<->` stands for. Only the graph can judge that, since nothing is known of that cause."""
+    pairs = [pair for pair in designer.model.confounded if designer.relevant.issuperset(pair)]
+    if not pairs or _watching_settles(designer):
+        return
+    enough = [[pair] for pair in pairs[:MOST_DESIGNS] if _settles_if_seen(designer, [pair])]
+    for chosen in enough or ([pairs] if len(pairs) > 1 and _settles_if_seen(designer, pairs) else []):
+        costs, link = designer.options.costs, " and " if len(chosen) == 1 else " <-> "
+        cost = sum(costs.get(f"{a} <-> {b}", costs.get(f"{b} <-> {a}", 1.0)) for a, b in chosen)
+        between = listed(link.join(designer.ordered(pair)) for pair in chosen)
+        names = designer.ordered({name for pair in chosen for name in pair})
+        # The cause may turn out to decide the treatment outright, so nothing is guaranteed.
+        yield Experiment("measure", f"Find and measure every common cause of {between}.", names, cost, None, 0.0)
+
+
+def _settles_if_seen(designer: Designer, pairs: Sequence[tuple[str, str]]) -> bool:
+    model, causes = designer.model, {f"{a} <-> {b}": (a, b) for a, b in pairs}
+    gone = {ConfounderLine(*ends) for pair in pairs for ends in (pair, pair[::-1])}
+    lines = [line for line in model.statements if not (isinstance(line, ConfounderLine) and line in gone)]
+    lines += [EdgeLine(cause, name) for cause, pair in causes.items() for name in pair]
+    lines += map(VariableLine, causes)
+    seen = replace(designer.question, tables=()).with_model(SCM(lines, model.mechanisms, model.observed_domains))
+    return obstacle_to(seen, [Regime(frozenset({*designer.usual, *causes}))]) is None

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from cfprob.errors import TooLarge
 from cfprob.identifiability.programs.expansion import NotFinite
 from cfprob.identifiability.programs.factors import Arm
 from cfprob.identifiability.programs.knowledge import Knowledge, possible
-from cfprob.identifiability.programs.linear import Infeasible
+from cfprob.identifiability.programs.linear import End, Infeasible
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.polynomials import (
     Polynomial,
@@ -35,7 +36,7 @@ from cfprob.inference import questions
 from cfprob.inference.options import Options
 from cfprob.language import trees
 
-__all__ = ["determined_for_any_table", "widths_after"]
+__all__ = ["Widths", "determined_for_any_table", "widths_after"]
 
 # A table is imagined in full up to this many cells.
 MAX_CELLS = 4096
@@ -145,68 +146,101 @@ def _coupled_atoms(knowledge: Knowledge, known: set[int]) -> list[int]:
     return found
 
 
+class Widths(NamedTuple):
+    """The width of the bounds after some studies.
+
+    Attributes:
+        guaranteed: A width that no result can exceed.
+        best: The least over the results tried, which are corners of what is possible.
+        stays_open: Whether two models were found that fit all that is known, give one result, and disagree.
+        by_luck: Whether a width of zero may rest on the counts in a sample.
+        linear: Whether linear programs were enough.
+    """
+
+    guaranteed: float
+    best: float
+    stays_open: bool
+    by_luck: bool
+    linear: bool
+
+
 def widths_after(
     question: questions.Question,
     options: Options,
-    forced: Mapping[str, float] | Sequence[Mapping[str, float]],
-    measured: Sequence[str],
-) -> tuple[float, float] | None:
-    """The width of the bounds once the joint law of `measured` is known in each arm of an experiment.
+    arms: Sequence[tuple[Mapping[str, float], Sequence[str]]],
+    linear_only: bool = False,
+    seek_best: bool = True,
+) -> Widths | None:
+    """`None` where a variable is not finite or the program is too large.
 
-    Args:
-        forced: The code that each variable is set to, or one such mapping for each arm.
-
-    Returns:
-        A width that no result can exceed, and the least over the results tried, which are corners of what is possible.
-        `None` where a variable is not finite or the program is too large.
+    Each arm is the code that some variables are set to, and the variables whose joint law it then shows.
     """
     budget = Budget(options)
     with suppress(NotFinite, TooLarge, Infeasible):
-        knowledge, objective = compile_question(question, budget)
-        knowledge = replace(knowledge, thorough=False)
-        cells = _experiment_cells(knowledge, [forced] if isinstance(forced, Mapping) else forced, measured)
-        solver = open_search(question, knowledge, objective, budget, cells).solver
+        knowledge, whole = compile_question(question, budget)
+        imagined = _imagined_arms(knowledge := replace(knowledge, thorough=False), arms)
+        cells = [cell for arm in imagined for cell in TableReader(knowledge.expander, arm).joint_cells()]
+        search = open_search(question, knowledge, whole, budget, cells)
+        solver, objective = search.solver, whole.substituted(search.solver.pins)
         solver.gap, solver.node_share = GAP, WORK_SHARE
-        ends = solver.extremes(objective)
-        objective, cells = objective.substituted(solver.pins), [substitute(cell, solver.pins) for cell in cells]
-        cells = [cell for cell in cells if degree(cell)]
-        widest = min(ends[1].bound - ends[0].bound, _greatest_gap(solver, objective, cells))
-        best, rng = widest, np.random.default_rng(options.seed)
-        for attempt in range(RESULTS_TRIED if solver.program.linear and objective.as_ratio(1) else 2):
-            leaning = Objective.of(combine((rng.normal(), cell) for cell in cells if degree(cell) == 1))
-            point = ends[attempt].point if attempt < 2 else solver.minimise(leaning).point
-            if best > SAME and point:
+        cells = [cell for part in cells if degree(cell := substitute(part, solver.pins))]
+        ratio = objective.as_ratio(1) if solver.program.linear and all(degree(cell) == 1 for cell in cells) else None
+        linear = ratio is not None and not degree(ratio.bottom)
+        if linear_only and not ratio:
+            return None
+        informed = replace(knowledge, arms=(*knowledge.arms, *imagined))
+        sampled = [row.low for row in search.main.constraints if row.sampled]
+        # Branch and bound only approaches a gap of zero. Where no share is zero, any table stands for these ones.
+        if not linear and all(sampled) and determined_for_any_table(informed, whole, budget):
+            return Widths(0.0, 0.0, stays_open=False, by_luck=False, linear=True)
+        ends, gap = solver.extremes(objective), _greatest_gap(solver, objective, cells)
+        before = ends[1].bound - ends[0].bound
+        rounding = SAME * min(before, 1.0) if ratio else SAME
+        best = widest = min(before, -gap.bound)
+        rng = np.random.default_rng(options.seed)
+        for attempt in range((RESULTS_TRIED if ratio else 2) * seek_best):
+            if best > rounding:
+                leaning = Objective.of(combine((rng.normal(), cell) for cell in cells if degree(cell) == 1))
+                point = ends[attempt].point if attempt < 2 else solver.minimise(leaning).point
                 with suppress(Infeasible):
-                    best = min(best, _width_given(solver, objective, cells, point.values))
-        return max(widest, 0.0), max(best, 0.0)
+                    best = min(best, _width_given(solver, objective, cells, point.values)) if point else best
+        widest, best = (width if width > rounding else 0.0 for width in (widest, best))
+        by_luck = not widest and bool(sampled) and not determined_for_any_table(informed, whole, budget)
+        stays_open = search.tight and gap.point is not None and -gap.value > GAP
+        return Widths(widest, best, stays_open, by_luck, linear)
     return None
 
 
-def _experiment_cells(
-    knowledge: Knowledge, arms: Sequence[Mapping[str, float]], measured: Sequence[str]
-) -> list[Polynomial]:
-    if not knowledge.structure.projected.isdisjoint([*measured, *(name for arm in arms for name in arm)]):
-        raise NotFinite
-    cells = []
-    for forced in arms:
-        if names := [name for name in measured if name not in forced]:
-            arm = _full_arm(
-                knowledge, Arm("the experiment", dict.fromkeys(names, np.empty(0)), np.empty(0), False, forced)
-            )
-            if arm is None:
-                raise TooLarge("the experiment has too many cells")
-            cells += TableReader(knowledge.expander, arm).joint_cells()
-    return cells
+def _imagined_arms(knowledge: Knowledge, arms: Sequence[tuple[Mapping[str, float], Sequence[str]]]) -> list[Arm]:
+    """Each arm with a case in every cell, except those that are known to stay empty."""
+    structure, expander, found = knowledge.structure, knowledge.expander, []
+    zeros = {index: 0.0 for index, value in knowledge.program()[0].presolved()[1].items() if not value}
+    for forced, measured in arms:
+        if not structure.projected.isdisjoint([*forced, *measured]):
+            raise NotFinite
+        arm = _full_arm(knowledge, Arm("the study", dict.fromkeys(measured, np.empty(0)), np.empty(0), True, forced))
+        if arm is None:
+            raise TooLarge("the study has too many cells")
+        if zeros:
+            count, nodes = len(arm.weights), expander.factual_nodes(structure.ancestors(measured, forced))
+            known = {**{name: np.full(count, code) for name, code in forced.items()}, **arm.columns}
+            chances = expander.expand(nodes, known, (), cases=count)
+            kept = np.array([bool(substitute(chance.get(1.0, {}), zeros)) for chance in chances])
+            if kept.any():
+                arm = replace(arm, columns={n: c[kept] for n, c in arm.columns.items()}, weights=arm.weights[kept])
+        found.append(arm)
+    return found
 
 
-def _greatest_gap(solver: Solver, objective: Objective, cells: Sequence[Polynomial]) -> float:
+def _greatest_gap(solver: Solver, objective: Objective, cells: Sequence[Polynomial]) -> End:
+    """The least difference between two copies that agree on the cells, which is minus the greatest."""
     program, twin = _doubled(solver.program, cells, objective.polynomials)
     second = tuple(Ratio(renamed(term.top, twin), renamed(term.bottom, twin)) for term in objective.terms)
     shifted = trees.substitute(objective.formula, lambda name: trees.Name(str(int(name.name) + len(second))))
     formula = trees.Operation("+", (objective.formula, trees.Operation("neg", (shifted,))))
     limits = (objective.range[0] - objective.range[1], math.inf)
     gap = Objective(formula, objective.terms + second, limits, objective.term_ranges * 2)
-    return -Solver(program, gap.polynomials, solver.budget, GAP, WORK_SHARE).minimise(gap).bound
+    return Solver(program, gap.polynomials, solver.budget, GAP, WORK_SHARE).minimise(gap)
 
 
 def _width_given(

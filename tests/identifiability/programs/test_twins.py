@@ -10,7 +10,9 @@ TABLE = counts("xy", {(0, 0): 300, (0, 1): 100, (1, 0): 150, (1, 1): 450})
 
 
 def widths(query, forced, measured, model="x -> y\nx <-> y"):
-    return widths_after(prepare(SCM.parse(model), query, TABLE, None), Options(), forced, measured)
+    arms = [(arm, measured) for arm in (forced if isinstance(forced, list) else [forced])]
+    found = widths_after(prepare(SCM.parse(model), query, TABLE, None), Options(), arms)
+    return found and (found.guaranteed, found.best)
 
 
 def test_each_arm_removes_its_share_of_manskis_width():
