@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Real
@@ -13,6 +13,7 @@ from cfprob.answer import Answer
 from cfprob.display.wording import interval_text, number_text
 from cfprob.errors import ImpossibleEvidence, ModelError, ModelRefuted, QueryError
 from cfprob.files.datasets import read_datasets
+from cfprob.findings import Interval
 from cfprob.gate import ask, prepare
 from cfprob.language.parsing import parse_model
 from cfprob.language.printing import expression_text
@@ -29,6 +30,8 @@ PLACEHOLDER = "{amount}"
 DEFAULT_AMOUNTS = (0.0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0)
 # Halving the step between two amounts this often places the tipping point to a millionth of it.
 HALVINGS = 20
+# A confidence interval is costly, and its ends have three digits.
+CONFIDENCE_HALVINGS = 10
 # A bound this near the threshold has reached it, for all that a solver can tell.
 SOLVER_ROUNDING = 1e-9
 
@@ -46,6 +49,12 @@ class Sensitivity:
         sharp: Whether the bounds are proven tightest.
         threshold: The value whose side the answer is on; 0 for its sign.
         tipping_point: The least amount at which the bounds reach the threshold, or `None` if they never do.
+        level: The level of the confidence band.
+        confidence_lower: The low end of the confidence interval for the bounds at each amount; NaN where refuted.
+            `None` when there is no sampling or Monte Carlo error.
+        confidence_upper: The high end, likewise.
+        confidence_tipping_point: The least amount at which that interval reaches the threshold, or `None` if it never
+            does. It is never past `tipping_point`, and equals it when there is no error.
     """
 
     query: str
@@ -56,24 +65,37 @@ class Sensitivity:
     sharp: tuple[bool, ...]
     threshold: float
     tipping_point: float | None
+    level: float
+    confidence_lower: tuple[float, ...] | None
+    confidence_upper: tuple[float, ...] | None
+    confidence_tipping_point: float | None
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The band between the bounds, with the tipping point marked."""
+        """The bounds within their confidence band, with the tipping point of each marked."""
         from cfprob.display.sensitivity_plot import plot_sensitivity
 
         return plot_sensitivity(vars(self), ax)
 
     def __str__(self) -> str:
-        lines = [self.query, f"assuming {self.relaxation}", "", "  amount    bounds"]
-        for amount, low, high, sharp in zip(self.amounts, self.lower, self.upper, self.sharp, strict=True):
-            found = (
-                "refuted" if math.isnan(low) else interval_text((low, high)) + " (not proven tightest)" * (not sharp)
-            )
-            lines.append(f"  {number_text(amount):<10}{found}")
+        confidence = f"{self.level * 100:g}% confidence"
+        columns = [["amount", *map(number_text, self.amounts)], ["bounds", *_texts(self.lower, self.upper)]]
         side = "The sign" if self.threshold == 0 else f"The side of {number_text(self.threshold)}"
-        if self.tipping_point is None:
-            return "\n".join([*lines, "", f"{side} holds at every amount tried."])
-        return "\n".join([*lines, "", f"{side} is lost at {number_text(self.tipping_point)}."])
+        verdicts = [f"{side} {_fate(self.tipping_point)}."]
+        if self.confidence_lower and self.confidence_upper:
+            columns.append([confidence, *_texts(self.confidence_lower, self.confidence_upper)])
+            verdicts.append(f"Allowing for sampling error, it {_fate(self.confidence_tipping_point)}.")
+        columns.append(["", *("" if sharp else "(not proven tightest)" for sharp in self.sharp)])
+        padded = ([cell.ljust(max(map(len, column))) for cell in column] for column in columns)
+        rows = (f"  {'    '.join(row)}".rstrip() for row in zip(*padded, strict=True))
+        return "\n".join([self.query, f"assuming {self.relaxation}", "", *rows, "", *verdicts])
+
+
+def _texts(lower: Sequence[float], upper: Sequence[float]) -> list[str]:
+    return ["refuted" if math.isnan(ends[0]) else interval_text(ends) for ends in zip(lower, upper, strict=True)]
+
+
+def _fate(tipping_point: float | None) -> str:
+    return "holds at every amount tried" if tipping_point is None else f"is lost at {number_text(tipping_point)}"
 
 
 def sensitivity(
@@ -117,26 +139,56 @@ def sensitivity(
         except (ModelRefuted, ImpossibleEvidence) as error:
             return error
 
-    def is_lost(amount: float) -> bool:
-        found = answer_at(amount)
-        return (
-            isinstance(found, Answer)
-            and found.bounds[0] - SOLVER_ROUNDING <= threshold <= found.bounds[1] + SOLVER_ROUNDING
-        )
+    def bounds_at(amount: float) -> Interval:
+        return found.bounds if isinstance(found := answer_at(amount), Answer) else (math.nan, math.nan)
 
-    answers = [answer_at(amount) for amount in track(tried, "Relaxing the assumption")]
-    if not isinstance(last := answers[-1], Answer) and not any(isinstance(answer, Answer) for answer in answers):
+    def interval_at(amount: float) -> Interval:
+        found = answer_at(amount)
+        return isinstance(found, Answer) and found.confidence_interval or bounds_at(amount)
+
+    low, high = zip(*map(interval_at, track(tried, "Relaxing the assumption")), strict=True)
+    answers = [found for amount in tried if isinstance(found := answer_at(amount), Answer)]
+    if not answers and not isinstance(last := answer_at(tried[-1]), Answer):
         raise last
-    first_lost = next((position for position, amount in enumerate(tried) if is_lost(amount)), None)
-    tipping_point = None if first_lost is None else tried[first_lost]
-    if first_lost:
-        held, tipping_point = tried[first_lost - 1 : first_lost + 1]
-        for _ in range(HALVINGS):
-            middle = (held + tipping_point) / 2
-            held, tipping_point = (held, middle) if is_lost(middle) else (middle, tipping_point)
-    lower, upper = zip(*(a.bounds if isinstance(a, Answer) else (math.nan,) * 2 for a in answers), strict=True)
-    sharp = tuple(not isinstance(answer, Answer) or answer.sharp for answer in answers)
-    return Sensitivity(question.text, relaxation.text, tried, lower, upper, sharp, float(threshold), tipping_point)
+    tipping_point = _first_reach(bounds_at, tried, threshold, HALVINGS)
+    uncertain = any(answer.confidence_interval for answer in answers)
+    # The interval holds the bounds, so it has reached the threshold by the time that they do.
+    earlier = tried if tipping_point is None else [*(a for a in tried if a < tipping_point), tipping_point]
+    sooner = _first_reach(interval_at, earlier, threshold, CONFIDENCE_HALVINGS) if uncertain else None
+    lower, upper = zip(*map(bounds_at, tried), strict=True)
+    return Sensitivity(
+        query=question.text,
+        relaxation=relaxation.text,
+        amounts=tried,
+        lower=lower,
+        upper=upper,
+        sharp=tuple(getattr(answer_at(amount), "sharp", True) for amount in tried),
+        threshold=float(threshold),
+        tipping_point=tipping_point,
+        level=answers[0].level,
+        confidence_lower=low if uncertain else None,
+        confidence_upper=high if uncertain else None,
+        confidence_tipping_point=tipping_point if sooner is None else sooner,
+    )
+
+
+def _first_reach(
+    ends_at: Callable[[float], Interval], amounts: Sequence[float], threshold: float, halvings: int
+) -> float | None:
+    """The least amount at which the ends hold the threshold, by halving the step in which they first do."""
+
+    def reaches(amount: float) -> bool:
+        low, high = ends_at(amount)
+        return low - SOLVER_ROUNDING <= threshold <= high + SOLVER_ROUNDING
+
+    first = next((position for position, amount in enumerate(amounts) if reaches(amount)), None)
+    if not first:
+        return None if first is None else amounts[0]
+    held, lost = amounts[first - 1 : first + 1]
+    for _ in range(halvings):
+        middle = (held + lost) / 2
+        held, lost = (held, middle) if reaches(middle) else (middle, lost)
+    return lost
 
 
 def _checked(amounts: Iterable[float], threshold: float) -> tuple[float, ...]:

@@ -24,9 +24,24 @@ def test_the_sign_is_lost_where_the_defiers_could_explain_the_effect():
     assert found.lower[:2] == pytest.approx((0.2, 0.05 / 0.55), abs=1e-6)
     assert found.upper[:2] == pytest.approx((0.2, 0.15 / 0.55), abs=1e-6)
     assert found.tipping_point == pytest.approx(0.1, abs=1e-4)
-    assert "The sign is lost at 0.1." in str(found)
+    assert "The sign is lost at 0.1." in str(found) and "confidence" not in str(found)
+    assert (found.confidence_lower, found.confidence_tipping_point) == (None, found.tipping_point)
     ax = found.plot(Figure().subplots())
     assert any(list(line.get_ydata()) == list(found.lower) for line in ax.lines)
+
+
+def test_sampling_error_loses_the_sign_sooner():
+    counts = [250, 250, 100, 400]
+    sample = Dataset({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": counts}, weight="n")
+    model, claim = SCM.parse("x -> y"), "P(y[x=1]=1, y[x=0]=0) <= {amount}"
+    found = sensitivity(model, "P(y[x=1]=0, y[x=0]=1)", claim, sample, amounts=[0.3, 0.5], threshold=0.1)
+    # The share harmed is the share helped less the effect of 0.3, whose standard error is 0.029.
+    assert found.tipping_point == pytest.approx(0.4, abs=1e-5)
+    assert 1.96 < (0.4 - found.confidence_tipping_point) / math.sqrt((0.25 + 0.16) / 500) < 3
+    assert all(wide > end for wide, end in zip(found.confidence_upper, found.upper, strict=True))
+    assert "95% confidence" in str(found) and "Allowing for sampling error, it is lost at 0.3" in str(found)
+    marks = {line.get_xdata()[0] for line in found.plot(Figure().subplots()).lines}
+    assert {found.tipping_point, found.confidence_tipping_point} <= marks
 
 
 def test_the_models_own_line_is_relaxed_however_it_is_spelt():
