@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from cfprob.errors import QueryError, did_you_mean
 from cfprob.findings import Deferred, Experiment, Interval, Step, resolve
+from cfprob.model.read_only import read_only
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -114,6 +115,8 @@ class Answer:
     steps: _Costly[tuple[Step, ...]] = _Costly(())
 
     def __post_init__(self) -> None:
+        for name in ("evidence_used", "diagnostics"):
+            object.__setattr__(self, name, read_only(dict(getattr(self, name))))
         if self.sharp and self.attained is None:
             object.__setattr__(self, "attained", self.bounds)
 
