@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from cfprob.cli.settings import split_setting
 from cfprob.errors import QueryError, did_you_mean
 from cfprob.evaluation.json_lines import json_line
 from cfprob.evaluation.language_models import LanguageModel
@@ -147,10 +148,8 @@ def _solver(name: str) -> AnySolver:
 
 
 def _inspect_option(setting: str) -> tuple[str, Any]:
-    name, equals, value = setting.partition("=")
-    if not equals:
-        raise QueryError(f"--inspect takes NAME=VALUE, not {setting!r}")
+    name, value = split_setting(setting, "--inspect takes NAME=VALUE")
     try:
-        return name.strip().replace("-", "_"), json.loads(value)
+        return name.replace("-", "_"), json.loads(value)
     except ValueError:
-        return name.strip().replace("-", "_"), value
+        return name.replace("-", "_"), value

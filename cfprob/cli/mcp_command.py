@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from cfprob.cli.pipelines import load_pipeline
+from cfprob.cli.settings import split_setting
 from cfprob.episodes.ledger import Ledger
 from cfprob.episodes.router import Router
-from cfprob.errors import DataError, QueryError
+from cfprob.errors import DataError
 from cfprob.extras import import_extra
 from cfprob.server import TIME_LIMIT_SECONDS, build_server
 from cfprob.storage import load
@@ -44,11 +45,7 @@ def serve(
     # Standard output is the protocol's, whatever a module prints as it is imported.
     with redirect_stdout(sys.stderr):
         pipelines = [load_pipeline(address) for address in pipeline or ()]
-    models = {}
-    for text in model or ():
-        name, equals, path = text.partition("=")
-        if not equals:
-            raise QueryError(f"--model takes PIPELINE=FILE, not {text!r}")
-        models[name] = load(path)
+    files = (split_setting(text, "--model takes PIPELINE=FILE") for text in model or ())
+    models = {name: load(path) for name, path in files}
     book = pipelines[0].ledger if pipelines and ledger is None else Ledger(ledger or folder / DEFAULT_LEDGER)
     build_server(folder, Router(book, pipelines, models=models, timeout=time_limit), time_limit).run("stdio")

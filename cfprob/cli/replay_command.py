@@ -10,6 +10,7 @@ import typer
 
 from cfprob.cli.executors import Cluster, Workers, executor_for
 from cfprob.cli.pipelines import load_pipeline
+from cfprob.cli.settings import split_setting, unquoted
 from cfprob.episodes.ledger import Ledger
 from cfprob.episodes.ledger.claim import Trigger, one_of
 from cfprob.episodes.replays import REPEATS, Replay, replay_each
@@ -79,19 +80,17 @@ def _row(rerun: Replay) -> dict[str, Any]:
 
 
 def _change(texts: list[str], recorded: dict[str, Any]) -> dict[str, Any]:
-    change = {}
+    change: dict[str, Any] = {}
     for text in texts:
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not (name and equals) or name in change:
-            raise QueryError(f"--set takes NAME=VALUE, once for each setting, not {text!r}")
+        name, value = split_setting(text, "--set takes NAME=VALUE, once for each setting", change)
         change[name] = _value(name, value, recorded.get(name))
     return change
 
 
 def _value(name: str, text: str, recorded: Any) -> Any:
     """Text where the setting held text, and otherwise a number, a truth value or JSON."""
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        return text[1:-1]
+    if (label := unquoted(text)) is not None:
+        return label
     if isinstance(recorded, str):
         return text
     if text.casefold() in _WORDS:

@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from cfprob.errors import QueryError
 
-__all__ = ["parse_settings"]
+__all__ = ["parse_settings", "split_setting", "unquoted"]
 
 _SETTING = re.compile(r"""\s*(`[^`]+`|[^=,<>!]+?)\s*=\s*("[^"]*"|'[^']*'|[^=,]+?)\s*(?:,|$)""")
 
@@ -30,9 +30,26 @@ def parse_settings(texts: Iterable[str] | None, option: str) -> dict[str, int | 
     return settings
 
 
+def split_setting(text: str, usage: str, taken: Container[str] = ()) -> tuple[str, str]:
+    """One name and all that follows it, for a value that may hold commas. `usage` says what the option takes.
+
+    >>> split_setting("weights = [1, 2]", "--set takes NAME=VALUE")
+    ('weights', '[1, 2]')
+    """
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals) or name in taken:
+        raise QueryError(f"{usage}, not {text!r}")
+    return name, value
+
+
+def unquoted(text: str) -> str | None:
+    """What stands between the quotes, or `None` if there are none."""
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else None
+
+
 def _value(text: str) -> int | float | str:
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        return text[1:-1]
+    if (label := unquoted(text)) is not None:
+        return label
     if not re.fullmatch(r"[+-]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text) or math.isinf(float(text)):
         return text
     return int(text) if text.lstrip("+-").isdecimal() else float(text)

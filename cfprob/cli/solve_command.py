@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from cfprob.cli.settings import split_setting
 from cfprob.errors import QueryError
 from cfprob.files.reading import read_text
 from cfprob.problems.endpoint import Endpoint
@@ -57,11 +58,11 @@ def solve(
 
 
 def _ranges(options: list[str]) -> dict[str, str]:
-    ranges: dict[str, str] = {}
+    ranges, usage = dict[str, str](), "--hidden takes NAME=VALUES once for each input, as in r=1..1000"
     for option in options:
-        name, equals, values = (part.strip() for part in option.partition("="))
-        if not equals or not name.isidentifier() or name in ranges:
-            raise QueryError(f"--hidden takes NAME=VALUES once for each input, as in r=1..1000, not {option!r}")
+        name, values = split_setting(option, usage, ranges)
+        if not name.isidentifier():
+            raise QueryError(f"{usage}, not {option!r}")
         read_hidden(name, values)  # A slip should stop the command, not fail every line of a file.
         ranges[name] = values
     return ranges

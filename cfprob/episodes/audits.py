@@ -16,7 +16,7 @@ from cfprob.episodes.ledger.chain import Entry, utc
 from cfprob.episodes.ledger.claim import ROUTES
 from cfprob.errors import QueryError
 
-__all__ = ["Liveness", "liveness_audit", "usage_audit"]
+__all__ = ["LEAST_RECALL", "Liveness", "liveness_audit", "usage_audit"]
 
 WINDOW_DAYS = 14
 LEAST_RECALL = 0.8

@@ -27,7 +27,6 @@ __all__ = ["Scorecard", "build_scorecard", "run_scorecard"]
 SCORECARD_FORMAT = 1
 RATINGS = ("ABSENT", "NARROW", "OPERATIONAL", "STRONG")
 RATED_SUITES = ("t1", "t2", "t3")
-RECALL_MARK = 0.8
 COVERAGE_MARKS = (0.7, 0.9)
 STRONG_CLAIMS = 30
 
@@ -165,13 +164,15 @@ def build_scorecard(
 
 
 def _scorecard(reports: Mapping[str, Report], baseline: Report | None, live: LiveUse, learns: bool) -> Scorecard:
+    from cfprob.episodes.audits import LEAST_RECALL  # The ledger is slow to import, and a suite alone needs none.
+
     rows = {
         name: replace(reports[suite].figures[figure], label=label)
         if suite in reports
         else replace(figures_of(suite, ())[figure], label=label, note=f"needs a run of {suite.upper()}")
         for name, (suite, figure, label) in SUITE_ROWS.items()
     }
-    rows["trigger_recall"] = live.recall.at_least(RECALL_MARK)
+    rows["trigger_recall"] = live.recall.at_least(LEAST_RECALL)
     rows["tool_lift"] = _tool_lift(reports.get("t2"), baseline)
     rows["coverage"] = live.coverage.between(*COVERAGE_MARKS)
 

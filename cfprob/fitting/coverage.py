@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfprob.errors import QueryError, did_you_mean
+from cfprob.errors import QueryError, did_you_mean, listed
 from cfprob.fitting.laws import ContinuousLaw, FittedLaw
 from cfprob.inference.questions import Question, WorldTerm
 from cfprob.inference.worlds import Node
@@ -97,7 +97,7 @@ def beyond_the_data(question: Question, extents: Mapping[str, Extent]) -> Iterat
             how = "is set" if imposed else "is observed"
             for code in np.intersect1d(values, extent.unseen)[:1] if extent.unseen else ():
                 seen = [label for at, label in enumerate(domain.labels or ()) if at not in extent.unseen]
-                hint = did_you_mean(domain.text(code), seen) or f"; the data hold {', '.join(seen[:10])}"
+                hint = did_you_mean(domain.text(code), seen) or f"; the data hold {listed(seen)}"
                 raise QueryError(f"the label {domain.text(code)!r} of {name!r} was never seen in the data{hint}")
             if (far := np.atleast_2d(extent.excludes(values)).any(0)).any():
                 yield (

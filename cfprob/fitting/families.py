@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cfprob.errors import DataError, ModelError, did_you_mean
+from cfprob.errors import DataError, ModelError, did_you_mean, listed
 from cfprob.fitting.continuous import CONTINUOUS_FAMILIES, fit_continuous
 from cfprob.fitting.discrete import discrete_families, fit_discrete
 from cfprob.fitting.laws import FittedLaw
@@ -95,7 +95,7 @@ def _check_rows(sample: Sample) -> None:
     slopes = sum(domain.size - 1 if domain.labels else 1 for domain in sample.parent_domains)
     needed = max(FEWEST_CASES, slopes + 3)
     if cases < needed:
-        parents = f" and its parents ({', '.join(sample.parents[:8])})" if sample.parents else ""
+        parents = f" and its parents ({listed(sample.parents)})" if sample.parents else ""
         raise DataError(f"too few rows to fit {name!r}: {cases:.0f} show it{parents}, and it needs at least {needed}")
     columns = zip((name, *sample.parents), (sample.values, *sample.inputs), strict=True)
     for (column, values), domain in zip(columns, (sample.domain, *sample.parent_domains), strict=True):

@@ -10,12 +10,12 @@ import numpy as np
 from cfprob.errors import CfprobError, ImpossibleEvidence, ModelError, QueryError, TooLarge
 from cfprob.findings import CaseFindings, Deferred, Finding, Step, resolve
 from cfprob.inference.conflicts import smallest_conflict
-from cfprob.inference.estimates import Engine, Estimate
+from cfprob.inference.estimates import Engine, Estimate, Objection
 from cfprob.inference.knowledge import missing_knowledge, without_bystanders
 from cfprob.inference.linearity import merged_terms
 from cfprob.inference.options import Options
 from cfprob.inference.pinning import TOO_RARE
-from cfprob.inference.questions import Question, WorldTerm, pinned
+from cfprob.inference.questions import Question, WorldTerm, pinned, pinned_values
 from cfprob.inference.replaying import upstream
 from cfprob.inference.settling import require_inside, settled
 from cfprob.inference.spills import check_spills, leaves_range
@@ -32,17 +32,17 @@ ENGINES = {"exact": "exact", "inversion": "inversion", "pyro": "sampling"}
 def solve_term(term: WorldTerm, options: Options) -> Estimate:
     """Answer with the first engine that has no objection. The term has passed the gate."""
     chosen = options.engine or ("pyro" if options.inference else None)
-    objections: dict[str, str] = {}
+    objections: dict[str, Objection] = {}
     for name in [chosen] if chosen else ENGINES:
         engine: Engine = import_module(f"cfprob.inference.{ENGINES[name]}")
         if (objection := engine.objection(term, options)) is None:
             estimate = engine.solve(term, options)
-            if "too wide" in objections.get("exact", "") and estimate.error.any():
-                return replace(estimate, warnings=(f"sampled, because {objections['exact']}", *estimate.warnings))
+            if (exact := objections.get("exact")) and exact.too_large and estimate.error.any():
+                return replace(estimate, warnings=(f"sampled, because {exact.reason}", *estimate.warnings))
             return estimate
         objections[name] = objection
-    reasons = "; ".join(f"the {name} engine cannot answer, as {why}" for name, why in objections.items())
-    raise (TooLarge if "too wide" in reasons else QueryError)(reasons)
+    reasons = "; ".join(f"the {name} engine cannot answer, as {why.reason}" for name, why in objections.items())
+    raise (TooLarge if any(why.too_large for why in objections.values()) else QueryError)(reasons)
 
 
 def explain_impossible(term: WorldTerm, options: Options) -> CfprobError:
@@ -52,7 +52,7 @@ def explain_impossible(term: WorldTerm, options: Options) -> CfprobError:
 
     def impossible(events: Sequence[Expression]) -> bool | None:
         """`None` where the engines cannot tell."""
-        evidence = {pin[0].name: np.array([pin[1]]) for pin in map(pinned, events) if pin}
+        evidence = {key: np.array([code]) for key, code in pinned_values(events).items()}
         part = WorldTerm(nodes, Constant(1), evidence, tuple(event for event in events if not pinned(event)))
         try:
             return bool(np.isnan(solve_term(part, replace(options, engine=None, inference=None)).mean[0]))

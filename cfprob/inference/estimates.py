@@ -10,7 +10,7 @@ from cfprob.findings import Deferred, Step
 from cfprob.inference.options import Options
 from cfprob.inference.questions import WorldTerm
 
-__all__ = ["CENTRAL_80", "LINES_SHOWN", "SAMPLES_KEPT", "Engine", "Estimate"]
+__all__ = ["CENTRAL_80", "LINES_SHOWN", "SAMPLES_KEPT", "Engine", "Estimate", "Objection"]
 
 CENTRAL_80 = (0.1, 0.9)
 SAMPLES_KEPT = 4000
@@ -42,10 +42,18 @@ class Estimate:
     diagnostics: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Objection:
+    """Why an engine cannot answer a term. `too_large` means that only the size of the work stands in the way."""
+
+    reason: str
+    too_large: bool = False
+
+
 class Engine(Protocol):
     """A module that answers terms in which every mechanism and coupling that matters is known."""
 
-    def objection(self, term: WorldTerm, options: Options) -> str | None:
-        """Why this engine cannot answer the term, or `None` if it can."""
+    def objection(self, term: WorldTerm, options: Options) -> Objection | None:
+        """`None` if this engine can answer the term."""
 
     def solve(self, term: WorldTerm, options: Options) -> Estimate: ...

@@ -9,7 +9,7 @@ import numpy as np
 from cfprob.errors import ModelError, QueryError, TooLarge
 from cfprob.findings import Deferred, Step
 from cfprob.inference.elimination import CASES, MAX_TABLE, Factor, Plan, draw, eliminate, plan_elimination, sliced
-from cfprob.inference.estimates import CENTRAL_80, LINES_SHOWN, SAMPLES_KEPT, Estimate
+from cfprob.inference.estimates import CENTRAL_80, LINES_SHOWN, SAMPLES_KEPT, Estimate, Objection
 from cfprob.inference.options import Options
 from cfprob.inference.questions import WorldTerm
 from cfprob.inference.replaying import law_at, replay, reproduces_evidence, upstream
@@ -106,18 +106,21 @@ def _prepared(term: WorldTerm) -> tuple[Program, Plan, Any]:
     return term.memo[METHOD]
 
 
-def objection(term: WorldTerm, options: Options) -> str | None:
+def objection(term: WorldTerm, options: Options) -> Objection | None:
     for node in term.nodes.values():
         if not node.domain.finite:
-            return f"{node.key} is not finite"
+            return Objection(f"{node.key} is not finite")
         if noise_shape(node.variable.coupling, node.domain) and len(term.copies[node.variable.name]) > 1:
-            return f"the gumbel noise of {node.variable.name} is not finite"
+            return Objection(f"the gumbel noise of {node.variable.name} is not finite")
     try:
         plan = _prepared(term)[1]
     except TooLarge as error:
-        return f"the query is too wide: {error}"
+        return Objection(f"the query is too wide: {error}", too_large=True)
     if plan.largest > MAX_TABLE or plan.work > MAX_WORK:
-        return f"the query is too wide: variable elimination would need tables of over {MAX_TABLE:,} entries"
+        return Objection(
+            f"the query is too wide: variable elimination would need tables of over {MAX_TABLE:,} entries",
+            too_large=True,
+        )
     return None
 
 

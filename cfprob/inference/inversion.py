@@ -12,7 +12,7 @@ import numpy as np
 
 from cfprob.errors import QueryError
 from cfprob.findings import Deferred, Step
-from cfprob.inference.estimates import CENTRAL_80, LINES_SHOWN, SAMPLES_KEPT, Estimate
+from cfprob.inference.estimates import CENTRAL_80, LINES_SHOWN, SAMPLES_KEPT, Estimate, Objection
 from cfprob.inference.gaussian import GaussianPosterior, gaussian_posterior
 from cfprob.inference.options import Options
 from cfprob.inference.pinning import Pinned, pin
@@ -45,13 +45,13 @@ NORMAL_90 = 1.2815515655446004
 HEAVY_TAIL_SHARE = 0.1
 
 
-def objection(term: WorldTerm, options: Options) -> str | None:
+def objection(term: WorldTerm, options: Options) -> Objection | None:
     if options.soften is not None and not all(term.nodes[key].domain.discrete for key in term.evidence):
-        return "softened evidence pins nothing down"
+        return Objection("softened evidence pins nothing down")
     if any(np.isnan(values).any() for values in term.evidence.values()):
-        return "the cases do not all observe the same variables"
+        return Objection("the cases do not all observe the same variables")
     term.memo["inversion"] = found = _attempt(term, options)
-    return None if found else "the evidence neither pins the noise down nor is linear in normal noise"
+    return None if found else Objection("the evidence neither pins the noise down nor is linear in normal noise")
 
 
 def solve(term: WorldTerm, options: Options) -> Estimate:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -33,13 +33,23 @@ from cfprob.language.trees import (
 )
 from cfprob.model.binding import unknown_variable
 from cfprob.model.dataset import Dataset
-from cfprob.model.domains import REALS, Domain
+from cfprob.model.domains import REALS, Domain, OutsideDomain
 from cfprob.model.images import image
 from cfprob.model.observations import Observations, ignored_columns
 from cfprob.model.relabelling import readable
 from cfprob.model.scm import SCM
 
-__all__ = ["Question", "WorldTerm", "bind_query", "evidence_events", "evidence_of", "pinned", "pose", "with_evidence"]
+__all__ = [
+    "Question",
+    "WorldTerm",
+    "bind_query",
+    "evidence_events",
+    "evidence_of",
+    "pinned",
+    "pinned_values",
+    "pose",
+    "with_evidence",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,9 +171,9 @@ def bind_query(model: SCM, text: str, evidence: Mapping[str, Any] | None = None)
             raise Fault("a query is a quantity, not a claim; put a comparison inside P(..)", tree.at)
         try:
             query = model.binder.query(expand_shorthands(tree))
-        except Fault as fault:
+        except OutsideDomain as fault:
             calls = (node for node in walk(tree) if isinstance(node, Operation) and node.operator in SHORTHANDS)
-            if any(call.at == fault.at for call in calls) and "outside the domain" in str(fault):
+            if any(call.at == fault.at for call in calls):
                 raise Fault(f"{fault}; a shorthand uses 1 and 0 unless given treated= and control=", fault.at) from None
             raise
         if not any(isinstance(node, Term) for node in walk(query)):
@@ -212,6 +222,11 @@ def pinned(event: Expression) -> tuple[Name, float] | None:
     return None
 
 
+def pinned_values(events: Iterable[Expression]) -> dict[str, float]:
+    """The value that the events give each name in the factual world, or each node once they are placed."""
+    return {pin[0].name: pin[1] for pin in map(pinned, events) if pin and not pin[0].settings}
+
+
 def pose(
     model: SCM,
     query: Expression,
@@ -249,7 +264,7 @@ def _placed(
     warnings: list[str],
 ) -> WorldTerm:
     pins = [pinned(event) for event in term.given]
-    known = {pin[0].name: pin[1] for pin in pins if pin and not pin[0].settings}
+    known = pinned_values(term.given)
     worlds = Worlds(model, {n: v for n, v in known.items() if not softened or model.variables[n].domain.discrete})
     evidence = {worlds.key_of(name, regime): values for name, values in facts.items()}
     conditions = []

@@ -22,14 +22,23 @@ from cfprob.language.trees import (
     conjuncts,
     rebuild,
 )
-from cfprob.model.domains import BINARY, REALS, Domain, as_number
+from cfprob.model.domains import BINARY, REALS, Domain, OutsideDomain, as_number
 from cfprob.model.families import FAMILIES
 from cfprob.model.mechanisms import StatedLaw
 
-__all__ = ["Binder", "unknown_variable"]
+__all__ = ["Binder", "NoSuchVariable", "is_event", "unknown_variable"]
 
 _ARITHMETIC = frozenset({"+", "*", "neg", "/", "//", "%", "**"})
 _NO_SUCH_LABEL = -1
+
+
+class NoSuchVariable(Fault):
+    """A name that the model lacks, whatever its domains turn out to be."""
+
+
+def is_event(expression: Expression) -> bool:
+    """Whether the expression is 0 or 1 by its form: a comparison, or logic."""
+    return isinstance(expression, Operation) and expression.operator in EVENT_OPERATORS
 
 
 def unknown_variable(name: object, known: Mapping[str, object] | Set[str]) -> str:
@@ -123,7 +132,9 @@ class Binder:
                 return Constant(domain.encode(literal, variable), expression.at)
             except Fault as fault:
                 known = did_you_mean(literal, self.domains) if isinstance(expression, Name) else ""
-                raise Fault(f"{fault}{'' if 'did you mean' in str(fault) else known}", expression.at) from None
+                if isinstance(fault, OutsideDomain):
+                    raise OutsideDomain(fault.message, fault.hint or known, expression.at) from None
+                raise Fault(f"{fault}{known}", expression.at) from None
         if domain.labels is None:
             return self.number(expression)
         match expression:
@@ -198,7 +209,7 @@ class Binder:
 
     def _variable(self, name: Name) -> Name:
         if name.name not in self.domains:
-            raise Fault(unknown_variable(name.name, self.domains), name.at)
+            raise NoSuchVariable(unknown_variable(name.name, self.domains), name.at)
         if not name.settings:
             return name
         if not self.in_query:
@@ -207,7 +218,7 @@ class Binder:
         for setting in name.settings:
             target = setting.variable
             if target not in self.domains:
-                raise Fault(unknown_variable(target, self.domains), setting.at)
+                raise NoSuchVariable(unknown_variable(target, self.domains), setting.at)
             if target in settings:
                 raise Fault(f"{target!r} is set twice", setting.at)
             settings[target] = Setting(target, self._set_to(setting), setting.random, setting.at)

@@ -18,12 +18,20 @@ from cfprob.language.printing import value_text
 from cfprob.language.sources import Fault
 from cfprob.language.trees import MAX_EXACT, IntervalLine, SetLine
 
-__all__ = ["BINARY", "COUNTS", "NONNEGATIVE", "REALS", "TRUTH_WORDS", "Domain", "as_number"]
+__all__ = ["BINARY", "COUNTS", "NONNEGATIVE", "REALS", "TRUTH_WORDS", "Domain", "OutsideDomain", "as_number"]
 
 # A wider range of integers is treated as countable, and never listed.
 MAX_FINITE_SIZE = 1_000_000
 VALUES_SHOWN = 12
 TRUTH_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+
+
+class OutsideDomain(Fault):
+    """A value that a variable cannot take. `hint` is the suggestion that ends the message, if there is one."""
+
+    def __init__(self, message: str, hint: str = "", at: int | None = None) -> None:
+        super().__init__(message + hint, at)
+        self.message, self.hint = message, hint
 
 
 def as_number(value: Any) -> float | None:
@@ -130,7 +138,7 @@ class Domain:
             hint = did_you_mean(value, self.labels) if self.labels else ""
             if self.labels is None and not self.finite and as_number(value) is None:
                 raise Fault(f"{shown} is not a finite number, which {variable!r} must be")
-            raise Fault(f"{shown} is outside the domain of {variable!r}, which is {self}{hint}")
+            raise OutsideDomain(f"{shown} is outside the domain of {variable!r}, which is {self}", hint)
         return code if self.points is None else float(self.codes[self.index(code)])
 
     def decode(self, code: float) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable
 
-from cfprob.errors import DataError, did_you_mean, near_name
+from cfprob.errors import DataError, did_you_mean, listed, near_name
 from cfprob.language.parsing import parse_query
 from cfprob.language.sources import Fault, reporting
 from cfprob.language.trees import Constant, Expression, Name, Operation, SetLine, Term, all_of, names_in, walk
@@ -195,7 +195,7 @@ def _observations(model: SCM, dataset: Dataset) -> Observations:
         elif not (np.isnan(codes[kept]) | (codes[kept] == do[name])).all():
             raise DataError(f"{name!r} was forced to {(dataset.do or {})[name]!r}, but its column holds other values")
     if not columns:
-        raise DataError(f"none of the table's columns ({', '.join(map(str, table.columns[:8]))}) is in the model")
+        raise DataError(f"none of the table's columns ({listed(map(str, table.columns))}) is in the model")
     for name in dataset.randomized:
         if name not in columns or np.isnan(columns[name]).any():
             raise DataError(f"{name!r} was randomized, so it needs a column with no empty cell")

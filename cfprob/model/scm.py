@@ -16,7 +16,7 @@ from cfprob.language.printing import quote_name, statement_text
 from cfprob.language.shorthands import expand_shorthands
 from cfprob.language.sources import Fault, reporting
 from cfprob.language.trees import Expression, Statement
-from cfprob.model.binding import Binder
+from cfprob.model.binding import Binder, NoSuchVariable
 from cfprob.model.domains import REALS, Domain
 from cfprob.model.mechanisms import Mechanism
 from cfprob.model.outline import outline_of
@@ -168,7 +168,11 @@ class SCM:
     @cached_property
     def assumptions(self) -> tuple[Assumption, ...]:
         """The `assume` lines other than couplings."""
-        return tuple(found for line in self.outline.assumptions for found in _bind_assumption(line, self.binder))
+        found = []
+        for line in self.outline.assumptions:
+            with reporting(line.source, ModelError):
+                found += _bind_assumption(line, self.binder)
+        return tuple(found)
 
     def _check_assumptions(self, settled: Mapping[str, Variable]) -> None:
         """Report what can be told now. A variable that waits for its column could turn out to have any labels."""
@@ -177,11 +181,13 @@ class SCM:
             return
         domains = {name: settled[name].domain if name in settled else REALS for name in self.parents}
         for line in self.outline.assumptions:
-            try:
-                _bind_assumption(line, Binder(domains, in_query=True))
-            except ModelError as error:
-                if "no variable" in str(error):
+            with reporting(line.source, ModelError):
+                try:
+                    _bind_assumption(line, Binder(domains, in_query=True))
+                except NoSuchVariable:
                     raise
+                except Fault:
+                    continue
 
     def __str__(self) -> str:
         lines = [statement_text(statement) for statement in self.statements]
@@ -205,14 +211,13 @@ def require_model(model: object) -> None:
 
 def _bind_assumption(line: trees.AssumeLine, binder: Binder) -> list[Assumption]:
     text = statement_text(line)
-    with reporting(line.source, ModelError):
-        found = []
-        for claim in trees.conjuncts(expand_shorthands(line.claim)):
-            if not any(isinstance(node, trees.Term) for node in trees.walk(claim)):
-                found.append(Assumption(binder.event(claim), False, text))
-            elif isinstance(claim, trees.Operation) and claim.operator in ("=", "==", "<=", ">="):
-                sides = tuple(map(binder.query, claim.operands))
-                found.append(Assumption(trees.Operation(claim.operator.replace("==", "="), sides), True, text))
-            else:
-                raise Fault("an assumption about P(..) or E(..) compares with '=', '<=' or '>='", claim.at)
-        return found
+    found = []
+    for claim in trees.conjuncts(expand_shorthands(line.claim)):
+        if not any(isinstance(node, trees.Term) for node in trees.walk(claim)):
+            found.append(Assumption(binder.event(claim), False, text))
+        elif isinstance(claim, trees.Operation) and claim.operator in ("=", "==", "<=", ">="):
+            sides = tuple(map(binder.query, claim.operands))
+            found.append(Assumption(trees.Operation(claim.operator.replace("==", "="), sides), True, text))
+        else:
+            raise Fault("an assumption about P(..) or E(..) compares with '=', '<=' or '>='", claim.at)
+    return found

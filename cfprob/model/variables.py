@@ -11,7 +11,7 @@ from cfprob.errors import ModelError
 from cfprob.language import trees
 from cfprob.language.evaluation import evaluate
 from cfprob.language.sources import Fault, reporting
-from cfprob.model.binding import Binder
+from cfprob.model.binding import Binder, is_event
 from cfprob.model.distributions import Continuous
 from cfprob.model.domains import BINARY, REALS, Domain, as_number
 from cfprob.model.families import FAMILIES
@@ -76,7 +76,7 @@ def resolve_variables(
         stated = outline.couplings.get(name)
         with reporting(stated.source if stated else None, ModelError):
             coupling = _coupling(name, mechanism, domain, stated.coupling if stated else None)
-        is_event = isinstance(mechanism, StatedEquation) and _is_event(mechanism.expression)
+        logical = isinstance(mechanism, StatedEquation) and is_event(mechanism.expression)
         variables[name] = Variable(
             name,
             parents,
@@ -87,13 +87,9 @@ def resolve_variables(
             coupling_stated=stated is not None,
             hidden=name in outline.hidden,
             parameter=parameter,
-            open_ended=origin == "mechanism" and domain.labels is None and not is_event,
+            open_ended=origin == "mechanism" and domain.labels is None and not logical,
         )
     return variables
-
-
-def _is_event(expression: trees.Expression) -> bool:
-    return isinstance(expression, trees.Operation) and expression.operator in trees.EVENT_OPERATORS
 
 
 def _bound(line: trees.EquationLine | trees.LawLine, outline: Outline, domains: dict[str, Domain]) -> Mechanism:

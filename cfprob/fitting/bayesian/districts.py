@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cfprob.errors import ModelError, TooLarge
+from cfprob.errors import ModelError, TooLarge, listed
 from cfprob.fitting.bayesian.isolating import isolate
 from cfprob.fitting.pooling import Pool
 from cfprob.language.trees import Expression, Name, names_in, substitute
@@ -140,7 +140,7 @@ class _Pattern:
         free = [name for name in laws if name in self.random and name not in summed]
         if (states := math.prod(self.variables[name].domain.size for name in summed)) > MAX_STATES:
             raise TooLarge(
-                f"summing out {', '.join(summed[:8])} takes {states:,} states for each row, and the limit is "
+                f"summing out {listed(summed)} takes {states:,} states for each row, and the limit is "
                 f"{MAX_STATES:,}; give some of them a column, or fewer values"
             )
         solved: list[tuple[str, Expression, tuple[Expression, ...]]] = []

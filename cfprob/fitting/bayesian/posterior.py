@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cfprob.errors import listed
 from cfprob.fitting.bayesian.likelihood import Factor
 from cfprob.fitting.bayesian.priors import ONE, Prior
 from cfprob.fitting.bayesian.quadrature import even_grid, ladder
@@ -135,7 +136,7 @@ def with_enough_nodes(target: Target, peak: Peak, rng: np.random.Generator) -> t
         factors.append(chosen)
         if not shift <= 5 * SHIFT_ALLOWED:
             warnings.append(
-                f"the integral over {', '.join(factor.district.integrated[:8])} did not settle, which may move the "
+                f"the integral over {listed(factor.district.integrated)} did not settle, which may move the "
                 f"posterior by {shift:.2g} standard deviations; use fewer hidden variables, or smoother laws"
             )
     return replace(target, factors=factors), warnings

@@ -17,7 +17,7 @@ from cfprob.fitting.regression.replicates import Replicates, Unsupported
 from cfprob.identifiability.formulas.regimes import Regime
 from cfprob.identifiability.formulas.trees import Assignment, Index, Probability
 from cfprob.identifiability.numeric.coarsening import orders
-from cfprob.inference.questions import pinned
+from cfprob.inference.questions import pinned_values
 from cfprob.language.evaluation import evaluate
 from cfprob.language.trees import Constant, Expression, Name, Setting, Term, all_of, substitute, walk
 from cfprob.model.graphs import reachable
@@ -127,7 +127,7 @@ def two_worlds(model: SCM, term: Term, regimes: tuple[Regime, ...]) -> TwoWorlds
             continue
         if not needed | {outcome} <= regime.measured:
             continue
-        pins = {pin[0].name: pin[1] for event in term.given if (pin := pinned(event)) and not pin[0].settings}
+        pins = pinned_values(term.given)
         used = sorted(needed | (causes - affected) & regime.measured)
         covariates = tuple((n, pins[n] if n in pins else Index(n, "", variables[n].domain)) for n in used)
         rising = _direction(model, treatment, outcome)

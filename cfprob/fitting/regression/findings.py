@@ -28,7 +28,8 @@ from cfprob.inference.linearity import merged_terms
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import EVENT_OPERATORS, Constant, Name, Operation, Term, substitute
+from cfprob.language.trees import Constant, Name, Operation, Term, substitute
+from cfprob.model.binding import is_event
 from cfprob.model.observations import Observations
 
 __all__ = ["estimate_by_regression"]
@@ -177,7 +178,7 @@ def _with_outcome(finding: Finding, question: Question, regimes: tuple[Regime, .
         return finding
     outcome, domain = question.sources[0].outcome, question.terms[0].outcome_domain
     values = frozenset(domain.codes.tolist()) if domain.finite else None
-    if (isinstance(outcome, Operation) and outcome.operator in EVENT_OPERATORS) or (domain.finite and domain.size == 2):
+    if is_event(outcome) or (domain.finite and domain.size == 2):
         least, most = ((end - domain.low) / (domain.high - domain.low or 1) for end in finding.bounds)
         ends = domain.high if least > CENTRAL_80[1] else domain.low, domain.high if most > CENTRAL_80[0] else domain.low
         return replace(finding, values=values, interval80=ends)

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import EVENT_OPERATORS, TRUE, Constant, Expression, Name, Operation, all_of, names_in
+from cfprob.language.trees import TRUE, Constant, Expression, Name, Operation, all_of, names_in
+from cfprob.model.binding import is_event
 from cfprob.model.domains import Domain
 from cfprob.model.images import grid, grid_size
 
@@ -20,10 +21,6 @@ Addends = dict[Expression, float]
 # Each combination of values may become a term of the formula.
 MOST_COMBINATIONS = 256
 NEGLIGIBLE_WEIGHT = 1e-12
-
-
-def is_event(expression: Expression) -> bool:
-    return isinstance(expression, Operation) and expression.operator in EVENT_OPERATORS
 
 
 def addends(expression: Expression) -> Addends:

@@ -16,6 +16,9 @@ from cfprob.model.noise import noise_shape, require_defined
 
 __all__ = ["BaseWorld", "base_world"]
 
+# A rank of exactly 0 or 1 would be infinite noise.
+OPEN_RANKS = (1e-300, 1 - 1e-16)
+
 
 @dataclass(frozen=True)
 class BaseWorld:
@@ -67,7 +70,7 @@ def base_world(base: WorldTerm, whole: WorldTerm, options: Options, draws: int) 
                 noise[name] = law.to_noise(values[key])
             elif shared:
                 rank = law.cdf(values[key]) - law.prob(values[key]) * rng.random((draws, 1))  # type: ignore[attr-defined]
-                noise[name], drawn = ndtri(np.clip(rank, 1e-300, 1 - 1e-16)), True
+                noise[name], drawn = ndtri(np.clip(rank, *OPEN_RANKS)), True
     for condition in pinned.conditions:
         log_weights = np.where(evaluate(condition, values) == 1, log_weights, -np.inf)
     log_weights = np.broadcast_to(log_weights, (draws if drawn else 1, base.cases))

@@ -8,6 +8,7 @@ import numpy as np
 
 from cfprob.errors import TooLarge
 from cfprob.identifiability.networks.responses import Responses, by_rank, cheapest_responses, completed
+from cfprob.identifiability.networks.rounding import ROUNDING
 from cfprob.identifiability.networks.transport import cheapest_couplings
 from cfprob.identifiability.networks.twins import Pair, Twins
 from cfprob.inference.elimination import Factor, Plan, eliminate, plan_elimination, sliced
@@ -21,6 +22,8 @@ SWEEPS = 6
 PRICING_ROUNDS = 8
 # A sweep that gains less than this share of the outcome's range ends the descent from one start.
 STALLED = 1e-4
+# Within this share of the range of the outer bound, nothing is left to gain.
+AT_THE_BOUND = 1e-10
 # Further starts are not worth their time once the gap to the outer bound is this share of the range.
 CLOSE_ENOUGH = 5e-3
 # Past this many (setting, value) rows the master program takes seconds, so only the weightiest settings are searched.
@@ -98,13 +101,13 @@ class Descent:
         for sweep in range(SWEEPS):
             before = mean
             for index in reversed(range(len(pairs))):
-                if mean - floor <= 1e-10 * span or self._spent():
+                if mean - floor <= AT_THE_BOUND * span or self._spent():
                     return mean, couplings
                 others = [*factors[:index], *factors[index + 1 :], weighing]
                 better = self._improved(pairs[index], couplings[index], others, rng)
                 if better is not None:
                     trial = [*factors[:index], self._factor(pairs[index], better), *factors[index + 1 :]]
-                    if (found := float(payoffs @ self._law(trial))) <= mean + 1e-12 * span:
+                    if (found := float(payoffs @ self._law(trial))) <= mean + ROUNDING * span:
                         mean, factors, couplings[index] = found, trial, better
             if sweep and before - mean <= STALLED * span:
                 break
@@ -146,7 +149,7 @@ class Descent:
         full = full.reshape(-1, count, count)
         # Only the part that is no sum of the two margins depends on the coupling.
         twist = full - full.mean(1, keepdims=True) - full.mean(2, keepdims=True) + full.mean((1, 2), keepdims=True)
-        return twist * (np.abs(twist).max((1, 2), keepdims=True) > 1e-12 * full.max((1, 2), keepdims=True))
+        return twist * (np.abs(twist).max((1, 2), keepdims=True) > ROUNDING * full.max((1, 2), keepdims=True))
 
     def _improved(
         self, pair: Pair, current: Responses, others: list[Factor], rng: np.random.Generator

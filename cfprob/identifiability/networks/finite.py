@@ -9,6 +9,7 @@ from cfprob.findings import Deferred, Finding, Interval, Step
 from cfprob.identifiability.networks.descent import Descent
 from cfprob.identifiability.networks.relaxation import least_means
 from cfprob.identifiability.networks.responses import Responses, by_rank
+from cfprob.identifiability.networks.rounding import NEGLIGIBLE_CHANCE, ROUNDING
 from cfprob.identifiability.networks.twins import Twins, twins_of
 from cfprob.identifiability.networks.witnesses import witness
 from cfprob.inference import exact
@@ -26,8 +27,6 @@ __all__ = ["bound_network"]
 METHOD = "pairwise couplings (outer) and a search over response functions (inner)"
 # Both sides are exact up to rounding, so ends this close, as a share of the outcome's range, have met.
 MEETING = 1e-8
-# Bounds this close are one value. Rounding leaves less, and no real gap in a stated table is as small.
-ONE_VALUE = 1e-12
 
 
 def bound_network(question: Question, options: Options) -> Finding | None:
@@ -49,7 +48,7 @@ def bound_network(question: Question, options: Options) -> Finding | None:
     if not np.isfinite(lower + negated):
         return None
     bounds, span = (float(min(lower, -negated)), float(-negated)), float(np.ptp(codes))
-    identified = bounds[1] - bounds[0] <= ONE_VALUE * span
+    identified = bounds[1] - bounds[0] <= ROUNDING * span
     outer = Finding(
         (bounds[0], bounds[0]) if identified else bounds,
         identified,
@@ -98,14 +97,13 @@ def _bounded_chances(twins: Twins, events: np.ndarray) -> np.ndarray:
 
 
 def _values(twins: Twins) -> frozenset[float]:
-    # A chance is found as 1 less a bound, so anything under rounding cannot be told from 0.
-    return frozenset(twins.codes[_bounded_chances(twins, np.eye(len(twins.codes))) > 1e-13].tolist())
+    return frozenset(twins.codes[_bounded_chances(twins, np.eye(len(twins.codes))) > NEGLIGIBLE_CHANCE].tolist())
 
 
 def _interval80(twins: Twins) -> Interval:
     at_most = np.triu(np.ones((len(twins.codes),) * 2))
     below, above = _bounded_chances(twins, at_most), _bounded_chances(twins, 1 - at_most)
-    low, high = (below < CENTRAL_80[0] - 1e-12).sum(), (1 - above < CENTRAL_80[1] - 1e-12).sum()
+    low, high = (below < CENTRAL_80[0] - ROUNDING).sum(), (1 - above < CENTRAL_80[1] - ROUNDING).sum()
     return float(twins.codes[low]), float(twins.codes[high])
 
 

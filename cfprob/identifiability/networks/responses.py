@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cfprob.identifiability.networks.rounding import NEGLIGIBLE_CHANCE
 from cfprob.inference.tabulation import rank_steps
 
 __all__ = ["Responses", "by_rank", "cheapest_responses", "completed"]
@@ -14,7 +15,10 @@ GAIN_FLOOR = 1e-7
 RANDOM_STARTS = 16
 COLUMNS_PER_ROUND = 40
 MAX_SWEEPS = 6
-NEGLIGIBLE_WEIGHT = 1e-13
+# The price that keeps a new response function off a value that its law rules out.
+IMPOSSIBLE_PRICE = -1e6
+# A setting's stake in all the others only breaks ties in its stake in those placed so far.
+TIE_BREAK = 1e-6
 # The primal simplex restarts well after columns are added. The laws must be met far more closely than by default.
 _SOLVER_OPTIONS = {
     "output_flag": False,
@@ -81,10 +85,10 @@ def cheapest_responses(
         if (solution := _solved(master)) is None:
             break
         weights = np.array(solution.col_value)
-        used = weights > NEGLIGIBLE_WEIGHT
+        used = weights > NEGLIGIBLE_CHANCE
         best = Responses(columns[used], weights[used] / weights[used].sum())
         seeds = np.vstack([best.choices, rng.integers(count, size=(RANDOM_STARTS, len(law)))])
-        duals = np.where(law.ravel() > 0, solution.row_dual, -1e6)
+        duals = np.where(law.ravel() > 0, solution.row_dual, IMPOSSIBLE_PRICE)
         if not len(fresh := _gainful(seeds, costs, duals, count)):
             break
     return best
@@ -123,7 +127,7 @@ def _grown(costs: np.ndarray, law: np.ndarray, rng: np.random.Generator) -> Resp
     stakes = np.einsum("satb,sa,tb->st", np.abs(blocks), np.sqrt(law), np.sqrt(law)) * rng.uniform(0.5, 1, settings)
     choices, weights, placed = np.zeros((1, settings), dtype=int), np.ones(1), list[int]()
     while len(placed) < settings:
-        pull = stakes[placed].sum(0) + 1e-6 * stakes.sum(0)
+        pull = stakes[placed].sum(0) + TIE_BREAK * stakes.sum(0)
         pull[placed] = -1
         setting = int(pull.argmax())
         prices = blocks[:, :, setting][placed, choices[:, placed]].sum(1)
@@ -135,7 +139,7 @@ def _grown(costs: np.ndarray, law: np.ndarray, rng: np.random.Generator) -> Resp
         if (solution := _solved(program)) is None:
             return by_rank(law)
         masses = np.array(solution.col_value)
-        used = masses > NEGLIGIBLE_WEIGHT
+        used = masses > NEGLIGIBLE_CHANCE
         choices, weights = choices[old[used]], masses[used]
         choices[:, setting] = value[used]
         placed.append(setting)

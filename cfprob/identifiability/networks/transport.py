@@ -4,8 +4,10 @@ import numpy as np
 
 __all__ = ["cheapest_couplings", "least_transport_cost"]
 
+# A pivot that gains less is rounding, and so is an entry too small to pivot on.
 OPTIMALITY = 1e-12
 PIVOT_FLOOR = 1e-9
+# The problems are solved in batches that stay a few megabytes.
 TABLEAU_ENTRIES = 2**20
 
 

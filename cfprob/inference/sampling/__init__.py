@@ -1,15 +1,15 @@
 """The `pyro` engine: condition the noise on the evidence with Pyro, then replay it under ChiRho's handlers."""
 
-from cfprob.inference.estimates import Estimate
+from cfprob.inference.estimates import Estimate, Objection
 from cfprob.inference.options import Options
 from cfprob.inference.questions import WorldTerm
 
 __all__ = ["objection", "solve"]
 
 
-def objection(term: WorldTerm, options: Options) -> str | None:
+def objection(term: WorldTerm, options: Options) -> Objection | None:
     unknown = (node.variable.name for node in term.nodes.values() if node.variable.mechanism is None)
-    return next((f"the mechanism of {name!r} is unknown" for name in unknown), None)
+    return next((Objection(f"the mechanism of {name!r} is unknown") for name in unknown), None)
 
 
 def solve(term: WorldTerm, options: Options) -> Estimate:
