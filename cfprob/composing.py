@@ -10,7 +10,7 @@ from cfprob.answer import Answer, status_of
 from cfprob.errors import NAMES_LISTED, listed
 from cfprob.findings import Deferred, Experiment, Finding, Interval, Step, resolve
 from cfprob.inference.options import Options
-from cfprob.inference.questions import Question, pinned
+from cfprob.inference.questions import Question, pinned_values
 from cfprob.language.printing import setting_text
 from cfprob.language.trees import Name, Term, walk
 from cfprob.model.domains import REALS
@@ -57,7 +57,7 @@ def compose(
                 (*question.model.notes, *question.warnings, *unordered_ranks(question), *finding.warnings, *cautions)
             )
         ),
-        diagnostics=dict(finding.diagnostics),
+        diagnostics=finding.diagnostics,
         causal_paths=Deferred(_paths, question),
         confidence_interval=Deferred(_within, finding.confidence_interval, logical),
         witnesses=finding.witnesses,
@@ -95,6 +95,10 @@ def _plain_values(values: Any) -> frozenset[float] | None:
 def _experiments(question: Question, finding: Finding, options: Options, find: Callable) -> tuple[Experiment, ...]:
     from cfprob.identifiability.experiments import rank_experiments
 
+    if type(question.model) is not SCM:
+        from cfprob.fitting.answers import as_answered
+
+        question = as_answered(question)
     return rank_experiments(question, finding, options, find)
 
 
@@ -122,11 +126,8 @@ def _evidence(question: Question) -> dict[str, Any]:
     """A variable with its value or, for any other condition, its text with `True`."""
     domains, facts = question.model.binder.domains, dict[str, Any]()
     for event in dict.fromkeys(event for term in question.sources for event in term.given):
-        pin = pinned(event)
-        if pin and not pin[0].settings and pin[0].name not in facts:
-            facts[pin[0].name] = domains[pin[0].name].decode(pin[1])
-        else:
-            facts[readable(event, domains)] = True
+        fresh = {name: domains[name].decode(code) for name, code in pinned_values([event]).items() if name not in facts}
+        facts |= fresh or {readable(event, domains): True}
     return facts
 
 

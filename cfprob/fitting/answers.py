@@ -24,7 +24,7 @@ from cfprob.inference.questions import Question
 from cfprob.language.trees import Name
 from cfprob.model.mechanisms import Equation
 
-__all__ = ["find_each_fitted", "find_fitted"]
+__all__ = ["as_answered", "find_each_fitted", "find_fitted"]
 
 Find = Callable[[Question, Options], Finding]
 FindEach = Callable[[Question, Options], CaseFindings | None]
@@ -92,6 +92,12 @@ def find_each_fitted(question: Question, options: Options, find_each: FindEach) 
     lower, upper, low80, high80 = figures
     found = replace(found, lower=lower, upper=upper, low80=low80, high80=high80, notes=notes, warnings=tuple(warnings))
     return checked_each(question, options, find_each, found) if model.record.rivals else found
+
+
+def as_answered(question: Question) -> Question:
+    """The question that is really put: to the tables behind a fit, where its laws cannot answer."""
+    unusable = isinstance(question.model, FittedSCM) and _why_unusable(question) is not None
+    return from_the_tables(question) if unusable else question
 
 
 def _model(question: Question) -> FittedSCM:

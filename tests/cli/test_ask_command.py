@@ -153,5 +153,5 @@ def test_the_solvers_print_nothing_while_advice_is_ranked(capfd):
     table = ["--data", str(examples / "headache.csv"), "--weight", "people"]
     assert main(["ask", str(examples / "headache.scm"), "pn(aspirin, cured)", *table]) == 0
     printed = capfd.readouterr()
-    assert "Randomise aspirin" in printed.out
+    assert "Set aspirin to 0 in a random sample" in printed.out
     assert printed.err == ""

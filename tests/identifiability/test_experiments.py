@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfprob import SCM, Dataset, QueryError, ask
+from cfprob import SCM, Dataset, QueryError, ask, fit
 from tests.identifiability.simulated_studies import Population
 
 BOW = "x -> y\nx <-> y"
@@ -158,3 +158,9 @@ def test_widths_match_those_after_simulated_results(query, z_levels, x_levels):
     for step in steps:
         widths = population.widths(query, population.arms_in(step.description), results=8)
         assert (max(widths), min(widths)) == pytest.approx((step.guaranteed_width, step.best_width), abs=1e-7)
+
+
+def test_a_fitted_model_gets_the_advice_of_its_tables():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.integers(2, size=100), "y": rng.normal(size=100)})
+    assert ask(fit(SCM.parse(BOW), rows), "ate(x, y)").experiments == advice(BOW, "ate(x, y)", rows)

@@ -14,7 +14,7 @@ from cfprob.findings import Experiment, Finding
 from cfprob.identifiability.advice.forecasts import ran_out, width_of
 from cfprob.inference.knowledge import missing_knowledge
 from cfprob.inference.options import Options
-from cfprob.inference.questions import Question, pinned
+from cfprob.inference.questions import Question, pinned_values
 from cfprob.language.printing import quote_name
 from cfprob.language.trees import Constant, Name, Operation, Setting, names_in, walk
 from cfprob.model.graphs import reachable
@@ -34,6 +34,8 @@ def assumptions_to_try(
     question: Question, finding: Finding, options: Options, find: Callable[[Question, Options], Finding]
 ) -> Iterator[Experiment]:
     """Those that the tables or the stated laws refute are left out."""
+    if not any(map(missing_knowledge, question.terms)):
+        return  # Only a fit leaves such a question open, and no line here would mend that.
     domains = {node.variable.name: node.domain for term in question.terms for node in term.nodes.values()}
     sizes = [domain.size for domain in domains.values() if domain.finite]
     small = math.prod(sizes) <= MOST_CELLS_TO_TRY and max(sizes, default=0) <= MOST_LEVELS_TO_TRY
@@ -49,9 +51,10 @@ def assumptions_to_try(
                 list(check_claims(changed.model, changed.tables, quick))
             if not any(map(missing_knowledge, changed.terms)) and not question.model.assumptions:
                 width: float | None = 0.0
-            elif tries_left:
+            elif tries_left > 0:
                 tries_left -= 1
-                width = width_of(changed, find(changed, quick))
+                width = width_of(changed, found := find(changed, quick))
+                tries_left = 0 if ran_out(found) else tries_left
             else:
                 width = None
         except CfprobError:
@@ -91,7 +94,7 @@ def _ranges(question: Question) -> Iterator[Experiment]:
         ):
             continue
         seen = np.concatenate([[], *(table.columns.get(name, []) for table in question.tables)])
-        if variable.domain_origin == "data":
+        if variable.domain_origin == "data" and np.isfinite(seen).any():
             line = f"{quote_name(name)} in [{math.floor(np.nanmin(seen))}, {math.ceil(np.nanmax(seen))}]"
             description = f"Declare the range of {name}; this one only spans the values seen, so widen it if need be."
             yield Experiment("assume", description, (name,), line=line)
@@ -100,12 +103,12 @@ def _ranges(question: Question) -> Iterator[Experiment]:
 def _compared(question: Question) -> dict[tuple[str, str], set[float]]:
     """For each cause and effect that the query sets and reads, the values of the cause that it compares."""
     model, found = question.model, dict[tuple[str, str], set[float]]()
-    pins = [pin for term in question.sources for event in term.given if (pin := pinned(event)) and not pin[0].settings]
+    pins = [pin for term in question.sources for pin in pinned_values(term.given).items()]
     for name in (node for node in walk(question.query) if isinstance(node, Name)):
         for setting in name.settings:
             if isinstance(setting.value, Constant) and name.name in reachable([setting.variable], model.children):
                 values = found.setdefault((setting.variable, name.name), set())
-                values |= {float(setting.value.value), *(code for seen, code in pins if seen.name == setting.variable)}
+                values |= {float(setting.value.value), *(code for seen, code in pins if seen == setting.variable)}
     confounded = {name for pair in model.confounded for name in pair}
     for treatment in dict.fromkeys(cause for cause, _ in found if cause in confounded):
         found.update(

@@ -52,7 +52,7 @@ def _with_every_law_known(designer: Designer, uncoupled: tuple[str, ...]) -> Ite
         trial = designer.whole(designer.targets & designer.settable, designer.visible)
         description = f"{designer.words(trial)} Then fit again."
         kind, names = ("randomise", trial.forced) if trial.forced else ("measure", trial.measured)
-        yield Experiment(kind, description, names, designer.cost(trial))  # type: ignore[arg-type]
+        yield Experiment(kind, description, names, designer.cost(replace(trial, measured=())))  # type: ignore[arg-type]
 
 
 def _is_about_one_value(question: Question) -> bool:
