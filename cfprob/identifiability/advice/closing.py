@@ -22,7 +22,7 @@ def as_experiment(forecaster: Forecaster, designs: Sequence[Design], forecast: F
     if len(designs) > 1:
         sentences = [f"Run {len(designs)} studies.", *(f"({n}) {text}" for n, text in enumerate(sentences, start=1))]
     if forecast.by_luck:
-        sentences.append("The bounds would meet only by the luck of the sample so far.")
+        sentences.append("Other counts in the sample so far could leave a gap.")
     names = designer.ordered(forced) or designs[0].measured
     kind, cost = "randomise" if forced else "measure", sum(map(designer.cost, designs))
     return Experiment(kind, " ".join(sentences), names, cost, forecast.guaranteed, forecast.best)  # type: ignore[arg-type]
