@@ -2,8 +2,9 @@
 
 The estimate is linearised in the rows. Each end then allows for one more case in the worst place, for each of the two
 most sensitive factors, and is corrected for skewness by the Cornish-Fisher expansion. For a single proportion that
-comes close to the Clopper-Pearson interval. A continuous outcome gets Student's t with Satterthwaite's degrees of
-freedom in place of the extra cases.
+comes close to the Clopper-Pearson interval. A continuous outcome's worst place is the end of its range, and its
+interval is never narrower than Student's, with Satterthwaite's degrees of freedom. Where the range has no end, the
+most extreme case seen stands in for it, and nothing can guarantee the level.
 """
 
 from __future__ import annotations
@@ -14,25 +15,27 @@ from statistics import NormalDist
 
 import numpy as np
 
+from cfprob.errors import listed
 from cfprob.findings import Interval
 from cfprob.identifiability.formulas.outcomes import addends, is_linear
 from cfprob.identifiability.formulas.plug_in import MOST_LEVELS_LISTED, PlugIn, Reading
 from cfprob.identifiability.formulas.trees import Index, Mean
+from cfprob.inference.questions import Question
 from cfprob.language.evaluation import evaluate
 from cfprob.language.intervals import interval_of
-from cfprob.language.trees import Expression, Name
+from cfprob.language.trees import Expression, Name, names_in
 from cfprob.model.domains import BINARY, Domain
 from cfprob.model.images import image
 
-__all__ = ["confidence_interval"]
+__all__ = ["confidence_interval", "margins", "margins_for_mean", "open_range_cautions"]
 
 # One for each arm of a comparison. More would only widen the interval of a long formula.
 EXTRA_CASES = 2
 # A ratio or a logarithm is as good as linear while its terms are known to this relative error.
 LINEAR_ENOUGH = 0.15
 DERIVATIVE_STEP = 1e-6
-# A standard error below this share of its mean is rounding.
-NO_SPREAD = 1e-12
+# With fewer cases, intervals for skewed outcomes with no range were measured to cover too seldom.
+FEW_FOR_OPEN_RANGE = 200
 
 
 def confidence_interval(
@@ -62,13 +65,26 @@ def confidence_interval(
     return interval_of(formula, lambda name: limits[int(name.name)])
 
 
+def open_range_cautions(question: Question) -> tuple[str, ...]:
+    """No interval for a mean keeps its level without a range (Bahadur and Savage), and in a small sample that shows."""
+    open_ended = (term for term in question.terms if math.isinf(term.outcome_domain.high - term.outcome_domain.low))
+    names = {term.nodes[key].variable.name for term in open_ended for key in names_in(term.outcome)}
+    sizes = [table.size for table in question.tables if table.size and not names.isdisjoint(table.columns)]
+    if not sizes or sum(sizes) >= FEW_FOR_OPEN_RANGE:
+        return ()
+    return (
+        f"with {sum(sizes):g} cases and no limit to {listed(sorted(names))}, the confidence interval can miss rare "
+        "extreme values; declare a range to allow for them",
+    )
+
+
 def _linearised(
     centre: float, terms: Sequence[PlugIn], slopes: Sequence[float], domains: Mapping[str, Domain], level: float
 ) -> Interval:
     readings = [(r, slope) for term, slope in zip(terms, slopes, strict=True) for r in term.readings if r.table.size]
     influence = {reading.table: np.zeros(len(reading.table.weights)) for reading, _ in readings}
     variance = squared_parts = 0.0
-    falls, rises, unseen = [], [], np.zeros(2)
+    falls, rises = [], []
     for reading, slope in readings:
         sizes, weights = reading.sizes.ravel(), reading.table.weights[reading.rows]
         gradient = slope * reading.tensor.gradient
@@ -80,15 +96,15 @@ def _linearised(
         own = (adds - typical[reading.strata]) * scale[reading.strata]
         influence[reading.table][reading.rows] += own
         lone = (sizes > 0) & (sizes <= 1)
-        if (reach := _reach(reading, gradient, domains)) is not None:
-            variance += float((((reach[1] - reach[0]) / 2) ** 2 / filled)[lone].sum())
-            falls.append(float(((typical - reach[0]) / (sizes + 1))[sizes > 0].max(initial=0.0)))
-            rises.append(float(((reach[1] - typical) / (sizes + 1))[sizes > 0].max(initial=0.0)))
+        lowest, highest, few = _reach(reading, gradient, domains)
+        share = 1 / (sizes + 1) if few else _share_of_one_case(filled, level)
+        falls.append(float(((typical - lowest) * share)[sizes > 0].max(initial=0.0)))
+        rises.append(float(((highest - typical) * share)[sizes > 0].max(initial=0.0)))
+        if few:
+            variance += float((((highest - lowest) / 2) ** 2 / filled)[lone].sum())
             continue
         # A stratum of one case shows no spread, so it borrows that of all the strata together.
         parts = np.bincount(reading.strata, weights * own**2, len(sizes))
-        flat = (sizes > 1) & (parts <= (NO_SPREAD * typical) ** 2)
-        unseen = np.maximum(unseen, _unseen(reading, gradient.ravel(), typical, flat, domains, level))
         if (lone & reading.needed()).any():
             if weights.sum() <= 1:
                 return -math.inf, math.inf
@@ -97,56 +113,77 @@ def _linearised(
         squared_parts += float((parts**2 / np.maximum(sizes - 1, 1)).sum())
     variance += sum(float(table.weights @ rows**2) for table, rows in influence.items())
     third = sum(float(table.weights @ rows**3) for table, rows in influence.items())
-    quantile = NormalDist().inv_cdf((1 + level) / 2)
-    if squared_parts:
-        from scipy.special import stdtrit
-
-        skewed = (2 * quantile**2 + 1) / 6 * third / variance
-        margin = float(stdtrit(variance**2 / squared_parts, (1 + level) / 2)) * math.sqrt(variance)
-        below, above = np.hypot([margin - min(skewed, 0.0), margin + max(skewed, 0.0)], unseen).tolist()
-        return centre - below, centre + above
-    ends = []
-    for sign, steps in ((-1, falls), (1, rises)):
-        extra = sign * np.sort(steps)[-EXTRA_CASES:]
-        second = variance + float((extra**2).sum())
-        skewed = (quantile**2 - 1) / 3 * (third + float((extra**3).sum())) / second if second else 0.0
-        ends.append(centre + float(extra.sum()) + sign * quantile * math.sqrt(second) + skewed)
-    return min(ends[0], centre) - float(unseen[0]), max(ends[1], centre) + float(unseen[1])
+    freedom = variance**2 / squared_parts if squared_parts else math.inf
+    below, above = margins(variance, third, falls, rises, level, freedom)
+    return centre - below, centre + above
 
 
-def _unseen(
-    reading: Reading,
-    gradient: np.ndarray,
-    typical: np.ndarray,
-    flat: np.ndarray,
-    domains: Mapping[str, Domain],
+def margins(
+    variance: float,
+    third: float,
+    falls: Sequence[float],
+    rises: Sequence[float],
     level: float,
-) -> np.ndarray:
-    """How far down and up the estimate could lie, where all of a stratum's cases have one value of a limited outcome.
+    freedom: float = math.inf,
+) -> Interval:
+    """How far below and above an estimate its interval reaches.
 
-    Such a stratum shows no spread, yet a share of its population can lie anywhere in the range and go unseen.
+    Args:
+        variance: The estimate's variance.
+        third: Its third central moment.
+        falls: For each factor, the most that one more case could lower the estimate.
+        rises: The most that it could raise it.
+        level: The interval's level.
+        freedom: The variance's degrees of freedom.
     """
-    assert isinstance(reading.leaf, Mean) and reading.leaf.outcome is not None
-    outcome = image(reading.leaf.outcome, domains)
-    if not math.isfinite(outcome.high - outcome.low):
-        return np.zeros(2)
-    share = 1 - ((1 - level) / 2) ** (1 / reading.sizes.ravel()[flat])
-    moves = share * (np.multiply.outer([outcome.low, outcome.high], gradient[flat]) - typical[flat])
-    return np.array([-moves.min(initial=0.0), moves.max(initial=0.0)])
+    quantile, found = NormalDist().inv_cdf((1 + level) / 2), []
+    for sign, steps in ((-1, falls), (1, rises)):
+        extra = np.sort(steps)[-EXTRA_CASES:]
+        second = variance + float((extra**2).sum())
+        skewed = (quantile**2 - 1) / 3 * (sign * third + float((extra**3).sum())) / second if second else 0.0
+        found.append(max(float(extra.sum()) + quantile * math.sqrt(second) + skewed, 0.0))
+    if math.isinf(freedom) or not variance:
+        return found[0], found[1]
+    from scipy.special import stdtrit
+
+    student = float(stdtrit(freedom, (1 + level) / 2)) * math.sqrt(variance)
+    skewed = (2 * quantile**2 + 1) / 6 * third / variance
+    return max(found[0], student - min(skewed, 0.0)), max(found[1], student + max(skewed, 0.0))
+
+
+def _share_of_one_case(cases: np.ndarray, level: float) -> np.ndarray:
+    """About `1 / (cases + 1)`, and such that cases with no spread get Clopper and Pearson's limit."""
+    return (1 - ((1 - level) / 2) ** (1 / cases)) / margins(0.0, 0.0, [1.0], [], level)[0]
+
+
+def margins_for_mean(values: np.ndarray, weights: np.ndarray, limits: Interval, level: float) -> Interval:
+    """The same for a plain mean of values that lie within the limits. `weights` count cases."""
+    if (cases := float(weights.sum())) <= 1 or not np.isfinite(values).all():
+        return math.inf, math.inf
+    mean = float(values @ weights) / cases
+    own = (values - mean) / math.sqrt(cases * (cases - 1))
+    low, high = np.where(np.isfinite(limits), limits, (values.min(), values.max())).tolist()
+    share = float(_share_of_one_case(np.array(cases), level))
+    steps = [(mean - low) * share], [(high - mean) * share]
+    return margins(float(weights @ own**2), float(weights @ own**3), *steps, level, cases - 1)
 
 
 def _reach(
     reading: Reading, gradient: np.ndarray, domains: Mapping[str, Domain]
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The least and the most that one more case could add in each stratum; `None` for a continuous outcome."""
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The least and the most that one more case could add in each stratum, and whether the outcome has few values."""
     leaf = reading.leaf
     if isinstance(leaf, Mean):
         outcome = BINARY if leaf.outcome is None else image(leaf.outcome, domains)
-        if not outcome.finite or outcome.size > MOST_LEVELS_LISTED:
-            return None
-        options = np.multiply.outer([outcome.low, outcome.high, *([0.0] if leaf.events else [])], gradient.ravel())
-        return options.min(axis=0), options.max(axis=0)
+        seen, strata = np.full((2, gradient.size), [[np.inf], [-np.inf]]), reading.strata
+        np.minimum.at(seen[0], strata, reading.amounts)
+        np.maximum.at(seen[1], strata, reading.amounts)
+        limits = np.array([[outcome.low], [outcome.high]])
+        ends = np.where(np.isfinite(limits), limits, np.where(np.isfinite(seen), seen, 0.0))
+        options = np.vstack([ends, *[0 * ends[0]] * bool(leaf.events)]) * gradient.ravel()
+        return options.min(axis=0), options.max(axis=0), outcome.finite and outcome.size <= MOST_LEVELS_LISTED
     within = tuple(axis for axis, size in enumerate(reading.sizes.shape) if size == 1)
     low, high = np.ravel(gradient.min(axis=within)), np.ravel(gradient.max(axis=within))
-    can_miss = not all(isinstance(value, Index) for _, value in leaf.outcomes)
-    return (np.minimum(low, 0), np.maximum(high, 0)) if can_miss else (low, high)
+    if all(isinstance(value, Index) for _, value in leaf.outcomes):
+        return low, high, True
+    return np.minimum(low, 0), np.maximum(high, 0), True

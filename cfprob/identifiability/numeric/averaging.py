@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
@@ -10,6 +11,7 @@ import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, resolve
 from cfprob.identifiability.formulas.outcomes import addends, is_linear
+from cfprob.identifiability.numeric.quantiles import widest_quantiles
 from cfprob.inference.engines import solve_term
 from cfprob.inference.knowledge import missing_knowledge, without_bystanders
 from cfprob.inference.linearity import split_terms
@@ -17,7 +19,19 @@ from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, WorldTerm, pinned, pose
 from cfprob.inference.replaying import upstream
 from cfprob.inference.worlds import Worlds
-from cfprob.language.trees import TRUE, Constant, EdgeLine, Expression, Lookup, Name, Term, names_in, substitute, walk
+from cfprob.language.trees import (
+    TRUE,
+    Constant,
+    EdgeLine,
+    Expression,
+    Lookup,
+    Name,
+    Operation,
+    Term,
+    names_in,
+    substitute,
+    walk,
+)
 from cfprob.model.domains import REALS
 from cfprob.model.images import grid_size
 from cfprob.model.observations import Observations
@@ -28,13 +42,16 @@ __all__ = ["average_out"]
 MOST_SETTINGS = 1024
 # Bounds that rest on sampled means are widened by this many of their standard errors.
 STANDARD_ERRORS = 4
+# A quantile needs two or three digits, and each threshold that is tried runs the engines again.
+THRESHOLDS = 255
+DRAWS_PER_THRESHOLD = 4000
 
 
 def average_out(
     question: Question, options: Options, find: Callable[[Question, Options], Finding | None]
 ) -> Finding | None:
     """`E(y)` is `E(g(causes))`, where `g` is the stated mean of `y`. `find` answers the question that is left."""
-    question = split_terms(question) or question
+    whole, question = question, split_terms(question) or question
     averager = _Averager(question.model, list(question.tables), options)
     terms = [averager.term(source, term) for source, term in zip(question.sources, question.terms, strict=True)]
     weights = addends(question.formula)
@@ -53,11 +70,32 @@ def average_out(
         found.identified,
         f"{found.method}, after averaging out the stated mechanisms",
         sharp,
+        # The programs' witnesses keep the stated mechanisms, so they are models of the whole question.
+        witnesses=found.witnesses if sharp and averager.model is question.model else None,
         confidence_interval=Deferred(_confidence, found, error),
+        interval80=Deferred(_central_range, whole, options, find) if whole.one_outcome else None,
         steps=found.steps,
         assumptions=found.assumptions,
         warnings=found.warnings,
     )
+
+
+def _central_range(
+    question: Question, options: Options, find: Callable[[Question, Options], Finding | None]
+) -> Interval:
+    """A mixture's quantile lies among those of its parts, and a search there narrows it."""
+    averager, [source] = _Averager(question.model, list(question.tables), options), question.sources
+    if averager.term(source, question.terms[0]) is None or not math.isfinite(averager.spread[1] - averager.spread[0]):
+        return question.range
+
+    def chance_at_most(threshold: float) -> Interval | None:
+        event = Term("P", Operation("<=", (source.outcome, Constant(threshold))), source.given)
+        found = average_out(
+            question.with_query(event), replace(options, draws=options.draws or DRAWS_PER_THRESHOLD), find
+        )
+        return found.bounds if found else None
+
+    return widest_quantiles(np.linspace(*averager.spread, THRESHOLDS), chance_at_most, averager.spread)
 
 
 def _widened(interval: Interval | None, error: float, default: Interval) -> Interval:
@@ -72,13 +110,14 @@ def _confidence(found: Finding, error: float) -> Interval | None:
 
 @dataclass
 class _Averager:
-    """`model` and `tables` gain a column for each mean whose causes are numeric."""
+    """`model` and `tables` gain a column for each mean whose causes are numeric. `spread` holds every 80% range met."""
 
     model: SCM
     tables: list[Observations]
     options: Options
     averaged: frozenset[str] = frozenset()
     error: float = 0.0
+    spread: Interval = (math.inf, -math.inf)
 
     def term(self, source: Term, term: WorldTerm) -> Expression | None:
         above = _above(term)
@@ -110,6 +149,8 @@ class _Averager:
         if not (possible := ~np.isnan(estimate.mean)).any():
             return None
         self.error = max(self.error, float(estimate.error[possible].max()))
+        low, high = float(estimate.low80[possible].min()), float(estimate.high80[possible].max())
+        self.spread = min(self.spread[0], low), max(self.spread[1], high)
         return np.where(possible, estimate.mean, estimate.mean[possible][0])
 
     def _as_column(self, source: Term, term: WorldTerm, causes: dict[str, Name]) -> Expression | None:

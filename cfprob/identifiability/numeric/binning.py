@@ -3,44 +3,38 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, Step, resolve
-from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions, orders
-from cfprob.identifiability.numeric.shapes import range_on
+from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions
+from cfprob.identifiability.numeric.cuts import bins_between, cuts_for_envelope, cuts_for_terms, thresholds
+from cfprob.identifiability.numeric.shifts import range_under, shifts
 from cfprob.identifiability.programs import find_bounds
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pose
-from cfprob.language.trees import COMPARISONS, Constant, Expression, Lookup, Name, Operation, Term, substitute, walk
+from cfprob.language.trees import Constant, Expression, Lookup, Name, Operation, Term, substitute
 
 __all__ = ["bound_by_bins"]
 
 METHOD = "linear program over bins of the outcome"
-# Response types grow as a power of the bins, and a sample has to fill them.
-MOST_BINS = 12
-LEAST_CASES_IN_A_BIN = 50
 MOST_COMBINATIONS = 2000
 
 
 def bound_by_bins(question: Question, outcome: str, options: Options) -> Finding | None:
     """For one term. Its conditions on the outcome must compare it with constants, so that the bins settle them."""
-    term, domain = question.sources[0], question.model.variables[outcome].domain
-    columns = [(t.columns[outcome], t) for t in question.tables if outcome in t.columns]
-    if not columns:
+    if not any(outcome in table.columns for table in question.tables):
         return None
-    starts = _thresholds(term, outcome)
+    starts = thresholds(question, outcome)
     rounded = _rounded_terms(question, outcome, starts)
     if not starts or rounded is None or rounded[0] != rounded[1]:
-        seen = np.concatenate([column[~np.isnan(column)] for column, _ in columns])
-        bins = int(min(MOST_BINS, max(2, min(table.size or math.inf for _, table in columns) / LEAST_CASES_IN_A_BIN)))
-        starts = sorted(
-            {*starts, *(np.quantile(seen, np.arange(1, bins) / bins, method="higher") if len(seen) else ())}
-        )
-        rounded = _rounded_terms(question, outcome, starts)
-    starts = [start for start in starts if domain.low < start <= domain.high]
+        starts = cuts_for_terms(question, outcome)
+    else:
+        starts = cuts_for_envelope(question, outcome, options) or starts
+    rounded = _rounded_terms(question, outcome, starts)
     if rounded is None or not starts:
         return None
     stand_in, exact = StandIn(question, outcome, len(starts) + 1), rounded[0] == rounded[1]
@@ -49,7 +43,7 @@ def bound_by_bins(question: Question, outcome: str, options: Options) -> Finding
         levels = np.where(np.isnan(column), np.nan, np.searchsorted(starts, column, side="right"))
         return np.arange(len(column)), levels, np.ones(len(column))
 
-    model, tables = stand_in.model(), stand_in.tables(spread)
+    model, tables = stand_in.model(_rounded_claims(question, outcome, starts)), stand_in.tables(spread)
     found = {side: find_bounds(pose(model, side, tables), options) for side in dict.fromkeys(rounded) if side}
     below, above = (side and found[side] for side in rounded)
     if not (either := below or above):
@@ -79,24 +73,17 @@ def _confidence(
     return (low or high) and (low[0] if low else -math.inf, high[1] if high else math.inf)
 
 
-def _thresholds(term: Term, outcome: str) -> list[float]:
-    """The least value of each bin but the first, such that the bins settle every comparison with a constant."""
-    starts = set()
-    for node in walk(term):
-        if isinstance(node, Operation) and node.operator in COMPARISONS:
-            for (name, constant), low_side in ((node.operands, ("<", ">=")), (node.operands[::-1], (">", "<="))):
-                if isinstance(name, Name) and name.name == outcome and isinstance(constant, Constant):
-                    at, after = float(constant.value), math.nextafter(float(constant.value), math.inf)
-                    ordered = node.operator[0] in "<>"
-                    starts |= {at if node.operator in low_side else after} if ordered else {at, after}
-    return sorted(starts)
+def _rounded_claims(question: Question, outcome: str, starts: list[float]) -> Iterator[Expression]:
+    """A line that holds in every case rules out the combinations of bins in which it is false throughout."""
+    bins = bins_between(starts, question.model.variables[outcome].domain)
+    for claim in (found.claim for found in question.model.assumptions if not found.population):
+        if copies_in(claim, outcome) and (sides := _rounded(claim, question, outcome, bins, False)) and sides[1]:
+            yield from [Operation("=", (sides[1], Constant(1.0)))] * (Constant(0.0) in sides[1].values)
 
 
 def _rounded_terms(question: Question, outcome: str, starts: list[float]) -> tuple[Term | None, Term | None] | None:
     """The term over the bins, rounded down and up. A side is `None` where it is infinite."""
-    term, domain = question.sources[0], question.model.variables[outcome].domain
-    starts = [start for start in starts if domain.low < start <= domain.high]
-    bins = list(zip([domain.low, *starts], [*(math.nextafter(s, -math.inf) for s in starts), domain.high], strict=True))
+    term, bins = question.sources[0], bins_between(starts, question.model.variables[outcome].domain)
     given = []
     for event in term.given:
         sides = _rounded(event, question, outcome, bins) if copies_in(event, outcome) else None
@@ -112,7 +99,7 @@ def _rounded_terms(question: Question, outcome: str, starts: list[float]) -> tup
 
 
 def _rounded(
-    expression: Expression, question: Question, outcome: str, bins: list[Interval]
+    expression: Expression, question: Question, outcome: str, bins: list[Interval], assuming: bool = True
 ) -> tuple[Lookup | None, Lookup | None] | None:
     names: dict[Name, str] = {}
     flat = substitute(expression, lambda name: Name(names.setdefault(name, str(len(names)))))
@@ -127,12 +114,13 @@ def _rounded(
     ]
     if math.prod(map(len, levels)) > MOST_COMBINATIONS:
         return None
-    flat = _under_orders(
-        flat,
-        {(names[low], names[high]) for low, high in orders(question.model, outcome) if {low, high} <= names.keys()},
-    )
+    gaps: dict[tuple[str, str], float] = {}
+    # Bins alone would leave a comparison open where two values share one. The line under test cannot vouch for itself.
+    for first, second, most in shifts(question.model, outcome) if assuming else ():
+        if {first, second} <= names.keys():
+            gaps[names[first], names[second]] = min(most, gaps.get((names[first], names[second]), math.inf))
     keys = tuple(product(*levels))
-    ranges = [range_on(flat, {str(at): levels[at][level] for at, level in enumerate(key)}) for key in keys]
+    ranges = [range_under(flat, {str(at): levels[at][level] for at, level in enumerate(key)}, gaps) for key in keys]
     stand_in = StandIn(question, outcome, len(bins))
     indices = tuple(stand_in.copy_of(name) if name.name == outcome else name for name in names)
     low, high = (
@@ -140,14 +128,3 @@ def _rounded(
         for side in zip(*ranges, strict=True)
     )
     return low, high
-
-
-def _under_orders(event: Expression, known: set[tuple[str, str]]) -> Expression:
-    """A comparison that an assumed order settles. Bins alone would leave it open where two values share one."""
-    match event:
-        case Operation("<=" | ">" as sign, (Name(low), Name(high))) | Operation(
-            ">=" | "<" as sign, (Name(high), Name(low))
-        ):
-            if (low, high) in known:
-                return Constant(float("=" in sign))
-    return event

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,18 +13,25 @@ from cfprob.findings import Deferred, Finding, Interval, Step, resolve
 from cfprob.identifiability.estimation import evaluate_formula
 from cfprob.identifiability.formulas.derivation import named_variables, set_variables
 from cfprob.identifiability.formulas.outcomes import is_event
+from cfprob.identifiability.intersection import tighter
 from cfprob.identifiability.numeric.averaging import average_out
 from cfprob.identifiability.numeric.binning import bound_by_bins
-from cfprob.identifiability.numeric.coarsening import numeric_variables, usable_tables, without_numbers
-from cfprob.identifiability.numeric.means import bound_means
+from cfprob.identifiability.numeric.coarsening import numeric_variables, orders, usable_tables, without_numbers
+from cfprob.identifiability.numeric.cuts import cuts_for_means
+from cfprob.identifiability.numeric.means import bound_means, missing_range
 from cfprob.identifiability.numeric.pairs import bound_pair, pairing_of
-from cfprob.identifiability.numeric.shapes import direction, range_on
+from cfprob.identifiability.numeric.quantiles import widest_quantiles
+from cfprob.identifiability.numeric.rowwise import bound_by_rows, box_of
+from cfprob.identifiability.numeric.shapes import direction
+from cfprob.identifiability.numeric.shifts import gaps_between, range_under
 from cfprob.identifiability.numeric.single_case import bound_single_case
+from cfprob.identifiability.numeric.witnesses import with_witnesses
 from cfprob.identifiability.programs import find_bounds
 from cfprob.inference.estimates import CENTRAL_80
 from cfprob.inference.linearity import merged_terms, split_terms
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pose
+from cfprob.inference.worlds import Worlds
 from cfprob.language.evaluation import evaluate
 from cfprob.language.intervals import interval_of
 from cfprob.language.trees import Constant, Expression, Operation, names_in
@@ -46,18 +52,18 @@ SOLVER_ROUNDING = 1e-6
 def bound_numeric(question: Question, options: Options) -> Finding | None:
     """Bounds for a query that depends on numeric variables; `None` where no method here applies."""
     averaged = average_out(question, options, _find)
-    if averaged and averaged.sharp:
-        return averaged
     outcome = _numeric_outcome(question)
-    found = _bound(question, outcome, options) if outcome else None
-    found = _intersection(averaged, found or _by_finite_part(question, options))
-    if found is None or not question.one_outcome or found.interval80 is not None:
+    if not (found := averaged) or not found.sharp:
+        direct = _bound(question, outcome, options) if outcome else None
+        found = _tightest([averaged, direct or _by_finite_part(question, options)])
+        found = with_witnesses(question, outcome, found, options) if found and outcome else found
+    if found is None or not question.one_outcome:
         return found
     if is_event(question.sources[0].outcome):
         low, high = found.bounds
         values = frozenset([0.0] * (low < 1 - ROUNDING) + [1.0] * (high > ROUNDING))
         return replace(found, values=values, interval80=(float(low > CENTRAL_80[1]), float(high > CENTRAL_80[0])))
-    return replace(found, interval80=Deferred(outcome_interval, question, options))
+    return replace(found, interval80=Deferred(_known_or_searched, found.interval80, question, options))
 
 
 def bound_many_levels(question: Question, options: Options) -> Finding | None:
@@ -122,43 +128,67 @@ def _by_finite_part(question: Question, options: Options) -> Finding | None:
 
 
 def _bound(question: Question, outcome: str, options: Options) -> Finding | None:
-    if found := _settled_by_range(question):
+    found = _tightest(_findings(question, outcome, options))
+    if found is None or math.isinf(found.bounds[1] - found.bounds[0]):
         return found
-    coarse = _can_coarsen(question, outcome)
-    if coarse and (found := bound_means(split_terms(question) or question, outcome, options)):
-        return found
-    if (single := question if question.sources == (question.query,) else merged_terms(question)) is None:
-        return _term_by_term(question, outcome, options)
+    return replace(found, warnings=tuple(text for text in found.warnings if text != missing_range(outcome)))
+
+
+def _findings(question: Question, outcome: str, options: Options) -> Iterator[Finding | None]:
+    single = question if question.sources == (question.query,) else merged_terms(question)
+    coarse, model = _can_coarsen(question, outcome), question.model
+    # A coin keeps an order between worlds, and nothing else that is assumed of each case.
+    rules = [found for found in model.assumptions if not found.population and outcome in names_in(found.claim)]
+    ruled = len(rules) > len(list(orders(model, outcome)))
+    if single and ruled and coarse:
+        yield bound_by_rows(single, outcome, options)
+    logical = _by_range(single, outcome) if single else None
+    if single and logical and (ruled or logical.identified and not single.sources[0].given):
+        # A condition may be impossible, which only the other methods can tell.
+        yield replace(logical, identified=False, sharp=False) if single.sources[0].given else logical
+    split = split_terms(question) or question
+    if coarse and (means := bound_means(split, outcome, options)):
+        yield means
+        finer = (starts := cuts_for_means(question, outcome, options)) and bound_means(split, outcome, options, starts)
+        # More bins widen the confidence interval, so they have to narrow the bounds.
+        if finer and not np.allclose(finer.bounds, means.bounds, rtol=SOLVER_ROUNDING, atol=0):
+            yield finer
+        if single and ruled:
+            yield bound_by_bins(single, outcome, options)
+    else:
+        if single:
+            yield bound_single_case(single, outcome, options)
+            yield bound_pair(single, outcome, options)
+        if single and coarse:
+            yield None if ruled else bound_by_rows(single, outcome, options)
+            yield bound_by_bins(single, outcome, options)
+        if not single or len(question.terms) > 1:
+            yield _term_by_term(question, outcome, options)
+    if ruled and logical and logical.identified:
+        yield logical
+
+
+def _by_range(question: Question, outcome: str) -> Finding:
+    """What the domains and the assumed shifts leave for one term."""
+    worlds = Worlds(question.model)
+    function, gaps = worlds.place(question.sources[0].outcome), gaps_between(worlds, outcome)
+    low, high = range_under(function, box_of(worlds), gaps)
+    return Finding((low, high), identified=low == high, method="range of the domains", sharp=low == high)
+
+
+def _tightest(findings: Iterable[Finding | None]) -> Finding | None:
+    """Stops at the first that is sharp, so that later methods do not run."""
     best = None
-    for method in (bound_single_case, bound_pair, *([bound_by_bins] if coarse else [])):
-        best = _intersection(best, method(single, outcome, options))
-        if best and best.sharp:
-            return best
-    return _intersection(best, _term_by_term(question, outcome, options)) if len(question.terms) > 1 else best
-
-
-def _settled_by_range(question: Question) -> Finding | None:
-    """One term with no condition, such as the chance of a value that lies outside the declared range."""
-    if question.sources != (question.query,) or question.sources[0].given:
-        return None
-    [term] = question.terms
-    box = {key: (term.nodes[key].domain.low, term.nodes[key].domain.high) for key in names_in(term.outcome)}
-    low, high = range_on(term.outcome, box)
-    return Finding((low, high), identified=True, method="range of the domains") if low == high else None
-
-
-def _intersection(old: Finding | None, new: Finding | None) -> Finding | None:
-    if old is None or new is None:
-        return new or old
-    if _are_apart(old.bounds, new.bounds):
-        intervals = [resolve(found.confidence_interval) or found.bounds for found in (old, new)]
-        if _are_apart(*intervals):
-            shown = " and in ".join("[{:.4g}, {:.4g}]".format(*interval) for interval in intervals)
-            raise ModelRefuted(f"the tables and the assumptions disagree: they put the query both in {shown}")
-        return min(old, new, key=lambda found: found.bounds[0] - found.bounds[1])
-    narrower = min(new, old, key=lambda found: found.bounds[1] - found.bounds[0])
-    bounds = max(old.bounds[0], new.bounds[0]), min(old.bounds[1], new.bounds[1])
-    return new if new.sharp else replace(narrower, bounds=(min(bounds), max(bounds)))
+    for found in filter(None, findings):
+        if best and _are_apart(best.bounds, found.bounds):
+            intervals = [resolve(one.confidence_interval) or one.bounds for one in (best, found)]
+            if _are_apart(*intervals):
+                shown = " and in ".join("[{:.4g}, {:.4g}]".format(*interval) for interval in intervals)
+                raise ModelRefuted(f"the tables and the assumptions disagree: they put the query both in {shown}")
+        best = tighter(best, found) if best else found
+        if best.sharp:
+            break
+    return best
 
 
 def _are_apart(one: Interval, other: Interval) -> bool:
@@ -195,6 +225,12 @@ def _combined_interval(formula: Expression, findings: list[Finding]) -> Interval
     return interval_of(formula, lambda name: limits[int(name.name)]) if any(intervals) else None
 
 
+def _known_or_searched(
+    known: Interval | Deferred[Interval | None] | None, question: Question, options: Options
+) -> Interval | None:
+    return resolve(known) or outcome_interval(question, options)
+
+
 def outcome_interval(question: Question, options: Options) -> Interval | None:
     """For `E` of one outcome: from the lowest that its 10% quantile can be to the highest that its 90% can be."""
     if (outcome := _numeric_outcome(question)) is None:
@@ -221,17 +257,4 @@ def outcome_interval(question: Question, options: Options) -> Interval | None:
 
     else:
         return question.range
-    return _widest_quantiles(thresholds, chance_at_most, question.range)
-
-
-def _widest_quantiles(
-    thresholds: Sequence[float] | np.ndarray, chance_at_most: Callable[[float], Interval | None], limits: Interval
-) -> Interval:
-    def first_to_reach(share: float, end: int) -> int:
-        return bisect_left(thresholds, share - ROUNDING, key=lambda t: (chance_at_most(float(t)) or (0.0, 1.0))[end])
-
-    low, high = first_to_reach(CENTRAL_80[0], 1), first_to_reach(CENTRAL_80[1], 0)
-    return (
-        max(float(thresholds[low - 1]), limits[0]) if low else limits[0],
-        min(float(thresholds[high]), limits[1]) if high < len(thresholds) else limits[1],
-    )
+    return widest_quantiles(thresholds, chance_at_most, question.range)

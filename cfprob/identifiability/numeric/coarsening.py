@@ -12,6 +12,7 @@ from itertools import combinations
 
 import numpy as np
 
+from cfprob.identifiability.numeric.shifts import shifts_in
 from cfprob.inference.questions import Question
 from cfprob.language.trees import (
     AssumeLine,
@@ -33,7 +34,7 @@ from cfprob.language.trees import (
 from cfprob.model.domains import Domain
 from cfprob.model.graphs import reachable
 from cfprob.model.observations import Observations
-from cfprob.model.scm import SCM
+from cfprob.model.scm import SCM, Assumption
 
 __all__ = [
     "StandIn",
@@ -135,12 +136,12 @@ def usable_tables(tables: Sequence[Observations], numbers: set[str], kept: str |
 
 @dataclass(frozen=True)
 class StandIn:
-    """It has `levels` values. `rising` is 1 if it never falls as the outcome rises, and -1 if it never rises."""
+    """It has `levels` values. `ordered` says that it never falls as the outcome rises."""
 
     question: Question
     outcome: str
     levels: int
-    rising: int | None = 1
+    ordered: bool = True
 
     @property
     def name(self) -> str:
@@ -149,7 +150,8 @@ class StandIn:
     def copy_of(self, original: Name) -> Name:
         return Name(self.name, original.settings, backticked=True)
 
-    def model(self) -> SCM:
+    def model(self, claims: Iterable[Expression] = (), population: bool = False) -> SCM:
+        """`claims` are more assumptions, on the stand-in and already bound."""
         real = self.question.model
         lines: list[Statement] = [
             EdgeLine(self.outcome, self.name),
@@ -157,17 +159,28 @@ class StandIn:
         ]
         for line in real.outline.assumptions:
             lines += [replace(line, claim=claim) for claim in self._claims(line.claim)]
-        return without_numbers(real, {self.outcome}, lines)
+        model = without_numbers(real, {self.outcome}, lines)
+        # They skip the binder, which would read a label's code as a label.
+        usable = (claim for claim in claims if numeric_variables(model).isdisjoint(_mentioned(claim)))
+        text = f"an assumption on {self.outcome}"
+        model.assumptions += tuple(Assumption(claim, population, text) for claim in usable)
+        return model
 
     def _claims(self, claim: Expression) -> Iterator[Expression]:
         for part in conjuncts(claim):
-            if (pair := _order(part, self.outcome)) and self.rising:
-                yield Operation("<=", tuple(map(self.copy_of, pair[:: self.rising])))
+            for *pair, most in shifts_in(part, self.outcome) if self.ordered else ():
+                if most <= 0:
+                    yield Operation("<=", tuple(map(self.copy_of, pair)))
             match part:
                 # The stand-in breaks an order only in cases where the outcome does.
                 case Operation("<=", (Term("P", Operation("not", (order,)), ()), Constant() as share)):
-                    broken = (Operation("not", (kept,)) for kept in self._claims(order) if len(conjuncts(order)) == 1)
-                    yield from (Operation("<=", (Term("P", event), share)) for event in broken)
+                    yield from self._seldom_broken(order, share)
+                case Operation("<=", (Term("P", Operation("<" | ">" as sign, sides), ()), Constant() as share)):
+                    yield from self._seldom_broken(Operation(">=" if sign == "<" else "<=", sides), share)
+
+    def _seldom_broken(self, order: Expression, share: Constant) -> Iterator[Expression]:
+        for kept in self._claims(order) if len(conjuncts(order)) == 1 else ():
+            yield Operation("<=", (Term("P", Operation("not", (kept,))), share))
 
     def tables(self, spread: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]) -> list[Observations]:
         """`spread` turns the outcome's column into new rows: the row that each comes from, its level and its share."""

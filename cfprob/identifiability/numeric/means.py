@@ -2,34 +2,49 @@
 
 With `f(y)` in `[low, high]`, a coin that lands 1 with chance `(f(y) - low) / (high - low)` has the same mean, up to
 that scale, in every world. The programs for finite models then bound the coin, with the graph's covariates,
-instruments and monotone assumptions.
+instruments and monotone assumptions. Where the outcome is cut into bins, the stand-in is the bin and a coin for the
+range of `f` there, which also keeps the shape of the law.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, Step, resolve
+from cfprob.identifiability.formulas.confidence import margins, open_range_cautions
 from cfprob.identifiability.formulas.outcomes import is_event
 from cfprob.identifiability.formulas.plug_in import group_numbers
-from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions, numeric_variables
+from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions
+from cfprob.identifiability.numeric.cuts import bins_between
 from cfprob.identifiability.numeric.shapes import direction, range_on
+from cfprob.identifiability.numeric.shifts import shifts
 from cfprob.identifiability.programs import find_bounds
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, pose
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import Constant, Expression, Name, Operation, Term, names_in, rebuild, substitute, walk
+from cfprob.language.trees import (
+    Constant,
+    Expression,
+    Lookup,
+    Name,
+    Operation,
+    Term,
+    minus,
+    names_in,
+    rebuild,
+    substitute,
+    walk,
+)
 from cfprob.model.graphs import reachable
 from cfprob.model.observations import Observations
-from cfprob.model.scm import SCM, Assumption
+from cfprob.model.scm import SCM
 
-__all__ = ["bound_means"]
+__all__ = ["bound_means", "missing_range"]
 
 METHOD = "Manski bounds by linear program"
 # An end that moves by more than this share of the range, when the range is widened, depends on that range.
@@ -38,10 +53,11 @@ MOVED = 1e-6
 LEAST_CASES_FOR_NORMAL = 30
 MOST_CELLS_FOR_NORMAL = 32
 WEIGHT_STEP = 1e-3
+ARITHMETIC = 1e-14
 
 
-def bound_means(question: Question, outcome: str, options: Options) -> Finding | None:
-    """`None` unless all the terms read the outcome through one function."""
+def bound_means(question: Question, outcome: str, options: Options, starts: Sequence[float] = ()) -> Finding | None:
+    """`None` unless all the terms read the outcome through one function. `starts` are the cuts between bins."""
     if (common := _common_function(question.sources, outcome)) is None:
         return None
     domain = question.model.variables[outcome].domain
@@ -51,15 +67,14 @@ def bound_means(question: Question, outcome: str, options: Options) -> Finding |
     limited = all(map(math.isfinite, limits))
     if not (limited or len(seen)) or not np.isfinite(seen).all() or limits[0] == limits[1]:
         return None
-    stand_in = StandIn(question, outcome, 2, direction(common, outcome))
 
     def coin(widening: float) -> _Coin:
         if limited:
-            return _Coin(stand_in, common, *limits, options, takes_means=True)
+            return _Coin(question, outcome, common, *limits, starts, options, takes_means=True)
         reach = widening * (float(np.ptp(seen)) or 1.0)
         low = limits[0] if math.isfinite(limits[0]) else float(seen.min()) - reach
         high = limits[1] if math.isfinite(limits[1]) else float(seen.max()) + reach
-        return _Coin(stand_in, common, low, high, options)
+        return _Coin(question, outcome, common, low, high, starts, options)
 
     near = coin(1.0)
     if (found := near.bounds(near.tables)) is None:
@@ -71,24 +86,46 @@ def bound_means(question: Question, outcome: str, options: Options) -> Finding |
         moved = (far.bounds(far.tables) or found).bounds
         low, high = (not abs(a - b) <= MOVED * (far.high - far.low) for a, b in zip(found.bounds, moved, strict=True))
         open_ends = low, high
-    bounds, plain = _opened(found.bounds, open_ends), has_no_exclusions(question, outcome)
-    tight = plain and (common == Name(outcome) or is_event(common))
+    lower, upper = (end if abs(end) > ARITHMETIC * (near.high - near.low) else 0.0 for end in found.bounds)
+    bounds, plain = _opened((lower, upper), open_ends), has_no_exclusions(question, outcome)
+    tight = plain and (is_event(common) or common == Name(outcome) and _weighs_cells_whole(question, outcome))
     identified = found.identified and not any(open_ends)
-    missing = (
-        f"{outcome} has no declared range, and that is what is missing for finite bounds: "
-        f"add a line such as '{outcome} in [0, 100]'"
-    )
+    warnings = [*found.warnings, *[missing_range(outcome)] * any(open_ends)]
+    warnings += () if limited or all(open_ends) else open_range_cautions(question)
     return Finding(
         bounds,
         identified,
-        METHOD,
+        f"{METHOD}, over {len(starts) + 1} bins of the outcome" if starts else METHOD,
         sharp=identified or (found.sharp and tight),
         confidence_interval=Deferred(
             _confidence, near, found, plain or identified or not _has_kinks(question, outcome), open_ends
         ),
         steps=_steps(outcome, limits, bounds, found),
         assumptions=found.assumptions,
-        warnings=(*found.warnings, *([missing] if any(open_ends) else [])),
+        warnings=tuple(warnings),
+    )
+
+
+def missing_range(outcome: str) -> str:
+    return (
+        f"{outcome} has no declared range, and that is what is missing for finite bounds: "
+        f"add a line such as '{outcome} in [0, 100]'"
+    )
+
+
+def _weighs_cells_whole(question: Question, outcome: str) -> bool:
+    """Whether the query counts all the cases of a table's cell alike, as with one treatment and no mediator.
+
+    If it could count only some, the programs would pick those whose coin is 0, which no real case need match.
+    """
+    causes, terms = reachable([outcome], question.model.parents), question.terms
+    others = [n for term in terms for n in term.nodes.values() if not n.imposed_on and n.variable.name != outcome]
+    treatments = {node.imposed_on for term in terms for node in term.nodes.values()} - {None}
+    forced = {name for table in question.tables for name in (*table.do, *table.randomized)}
+    return (
+        len(treatments) <= 1
+        and all(node.variable.name in causes and not node.settings for node in others)
+        and not any(reachable([node.variable.name], question.model.parents) & forced for node in others)
     )
 
 
@@ -108,49 +145,70 @@ def _common_function(terms: Iterable[Term], outcome: str) -> Expression | None:
 class _Coin:
     """`takes_means` says that `low` and `high` are the true range, so that assumptions on means carry over."""
 
-    stand_in: StandIn
+    question: Question
+    outcome: str
     function: Expression
     low: float
     high: float
+    starts: Sequence[float]
     options: Options
     takes_means: bool = False
 
     @cached_property
+    def faces(self) -> np.ndarray:
+        """For each bin, the function's two ends there as shares of its range, in the order of the outcome."""
+        bins = bins_between(self.starts, self.question.model.variables[self.outcome].domain)
+        ends = np.clip([range_on(self.function, {self.outcome: span}) for span in bins], self.low, self.high)
+        return (ends[:, :: direction(self.function, self.outcome) or 1] - self.low) / (self.high - self.low)
+
+    @cached_property
+    def is_level(self) -> np.ndarray:
+        """A bin in which the function is constant needs one level only."""
+        return np.column_stack([np.ones(len(self.faces), dtype=bool), self.faces[:, 0] != self.faces[:, 1]])
+
+    @cached_property
+    def stand_in(self) -> StandIn:
+        ordered = direction(self.function, self.outcome) is not None
+        return StandIn(self.question, self.outcome, int(self.is_level.sum()), ordered)
+
+    @cached_property
     def model(self) -> SCM:
-        lines = []
-        for claim in (found.claim for found in self.stand_in.question.model.assumptions if self.takes_means):
-            terms = [node for node in walk(claim) if isinstance(node, Term)]
-            if _common_function(terms, self.stand_in.outcome) == self.function:
-                lines.append(self._rescaled(claim))
-        model = self.stand_in.model()
-        if numeric_variables(model).isdisjoint(names_in(*lines)):
-            # The claims are bound already, so they skip the binder, which would read a label's code as a label.
-            model.assumptions += tuple(Assumption(line, True, "an assumption on a mean") for line in lines)
-        return model
+        real = self.question.model
+        claims = [found.claim for found in real.assumptions]
+        for first, second, most in shifts(real, self.outcome):
+            claims += [Operation("<=", (minus(Term("E", first), Term("E", second)), Constant(most)))] * bool(most)
+        usable = (
+            claim
+            for claim in (claims if self.takes_means else ())
+            if _common_function([node for node in walk(claim) if isinstance(node, Term)], self.outcome) == self.function
+        )
+        return self.stand_in.model(map(self._rescaled, usable), population=True)
 
     @cached_property
     def tables(self) -> list[Observations]:
         return self.stand_in.tables(self.spread)
 
-    def chances(self, column: np.ndarray) -> np.ndarray:
-        values = evaluate(self.function, {self.stand_in.outcome: column})
-        return np.clip((values - self.low) / (self.high - self.low), 0, 1)
-
     def spread(self, column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        chances, empty = self.chances(column), np.isnan(column)
-        levels = np.concatenate([np.where(empty, np.nan, 1.0), np.zeros(len(column))])
-        shares = np.concatenate([np.where(empty, 1.0, chances), np.where(empty, 0.0, 1 - chances)])
+        bins, empty = np.searchsorted(self.starts, column, side="right"), np.isnan(column)
+        values = (evaluate(self.function, {self.outcome: column}) - self.low) / (self.high - self.low)
+        (first, second), two = self.faces[bins].T, self.is_level[bins, 1] & ~empty
+        chances = np.divide(values - first, second - first, out=np.zeros(len(column)), where=two).clip(0, 1)
+        level = np.where(empty, np.nan, np.cumsum(self.is_level)[::2][bins] - 1)
+        levels, shares = np.concatenate([level + 1, level]), np.concatenate([chances, 1 - chances])
         return np.tile(np.arange(len(column)), 2)[shares > 0], levels[shares > 0], shares[shares > 0]
 
     def bounds(self, tables: list[Observations]) -> Finding | None:
-        return find_bounds(pose(self.model, self._rescaled(self.stand_in.question.query), tables), self.options)
+        return find_bounds(pose(self.model, self._rescaled(self.question.query), tables), self.options)
 
     def _rescaled(self, query: Expression) -> Expression:
         if not isinstance(query, Term):
             return rebuild(query, self._rescaled)
-        if not (copies := copies_in(query.outcome, self.stand_in.outcome)):
+        if not (copies := copies_in(query.outcome, self.outcome)):
             return query
-        chance = Term("E", self.stand_in.copy_of(copies[0]), query.given)
+        share: Expression = self.stand_in.copy_of(copies[0])
+        if (faces := self.faces[self.is_level].tolist()) != [0, 1]:
+            share = Lookup((share,), tuple((float(level),) for level in range(len(faces))), tuple(map(Constant, faces)))
+        chance = Term("E", share, query.given)
         return Operation("+", (Constant(self.low), Operation("*", (Constant(self.high - self.low), chance))))
 
 
@@ -158,6 +216,7 @@ def _has_kinks(question: Question, outcome: str) -> bool:
     """An instrument, a second table or an assumed mean makes each bound the best of several, which is not smooth."""
     indirect = reachable([outcome], question.model.parents) - {outcome, *question.model.parents[outcome]}
     assumed = any(assumption.population for assumption in question.model.assumptions)
+    assumed |= any(most for *_, most in shifts(question.model, outcome))
     return assumed or len(question.tables) > 1 or any(indirect & table.columns.keys() for table in question.tables)
 
 
@@ -177,10 +236,10 @@ def _confidence(coin: _Coin, found: Finding, smooth: bool, open_ends: tuple[bool
 
 def _by_delta_method(coin: _Coin, found: Finding) -> Interval | None:
     """Where the ends are smooth in the cells' weights: their slope in each weight, and the real rows' variance."""
-    variance, name = np.zeros(2), coin.stand_in.name
-    if len(coin.tables) != len(coin.stand_in.question.tables):
+    moments, steps, name = np.zeros((2, 2)), [], coin.stand_in.name
+    if len(coin.tables) != len(coin.question.tables):
         return None
-    for position, (table, real) in enumerate(zip(coin.tables, coin.stand_in.question.tables, strict=True)):
+    for position, (table, real) in enumerate(zip(coin.tables, coin.question.tables, strict=True)):
         if table.size is None:
             continue
         columns = [np.nan_to_num(codes, nan=np.inf) for codes in table.columns.values()]
@@ -190,6 +249,9 @@ def _by_delta_method(coin: _Coin, found: Finding) -> Interval | None:
         )
         if cells.max() >= MOST_CELLS_FOR_NORMAL or np.bincount(strata, table.weights).min() < LEAST_CASES_FOR_NORMAL:
             return None
+        # The worst place for one more case has no slope unless the table has some weight there.
+        if name in table.columns and not all(np.bincount(strata, table.columns[name] == face).all() for face in (0, 1)):
+            return None
         slopes = []
         for cell, weight in enumerate(np.bincount(cells, table.weights)):
             weights = table.weights * (1 + WEIGHT_STEP * (cells == cell))
@@ -197,12 +259,19 @@ def _by_delta_method(coin: _Coin, found: Finding) -> Interval | None:
             if (moved := coin.bounds([*coin.tables[:position], nudged, *coin.tables[position + 1 :]])) is None:
                 return None
             slopes.append((np.array(moved.bounds) - found.bounds) / (WEIGHT_STEP * weight))
-        rows = coin.spread(real.columns[coin.stand_in.outcome])[0] if name in table.columns else np.arange(len(cells))
+        rows = coin.spread(real.columns[coin.outcome])[0] if name in table.columns else np.arange(len(cells))
         for end, slope in enumerate(np.transpose(slopes)):
             influence = np.bincount(rows, table.weights * slope[cells], len(real.weights)) / real.weights
-            variance[end] += real.weights @ influence**2
-    low, high = NormalDist().inv_cdf((1 + coin.options.level) / 2) * np.sqrt(variance)
-    return (found.bounds[0] - low, found.bounds[1] + high) if np.isfinite(variance).all() else None
+            moments[end] += [real.weights @ influence**power for power in (2, 3)]
+            worst = slope if coin.takes_means else influence
+            steps.append(float(max(-worst.min() if end == 0 else worst.max(), 0.0)))
+    if not np.isfinite(moments).all():
+        return None
+    below, above = (
+        margins(variance, third, steps[end::2], steps[end::2], coin.options.level)[end]
+        for end, (variance, third) in enumerate(moments)
+    )
+    return found.bounds[0] - below, found.bounds[1] + above
 
 
 def _steps(outcome: str, limits: Interval, bounds: Interval, found: Finding) -> tuple[Step, ...]:

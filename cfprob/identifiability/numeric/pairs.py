@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
+from itertools import product
 from statistics import NormalDist
 
 import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, Step
-from cfprob.identifiability.formulas.outcomes import is_event
+from cfprob.identifiability.formulas.confidence import open_range_cautions
+from cfprob.identifiability.formulas.outcomes import addends, is_event
 from cfprob.identifiability.numeric.couplings import Atoms, coupled_mean, coupling_bounds
 from cfprob.identifiability.numeric.shapes import interaction
 from cfprob.identifiability.numeric.strata import Strata, Stratum, strata_from_laws, strata_from_tables
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 from cfprob.language.evaluation import evaluate
-from cfprob.language.trees import Expression, all_of, names_in
+from cfprob.language.trees import Constant, Expression, Operation, all_of, names_in
+from cfprob.model.domains import Domain
 from cfprob.model.mechanisms import Law
 
 __all__ = ["Pairing", "bootstrap", "bound_pair", "carried", "pairing_of"]
@@ -51,13 +54,13 @@ class Pairing:
     coupling: str | None
     conditions: tuple[Expression, ...] = ()
 
-    @cached_property
-    def chance(self) -> float:
+    def chance(self, strata: Strata | None = None) -> float:
         """The probability of the conditions, which is the same under every coupling."""
         if not self.conditions:
             return 1.0
+        condition = all_of(self.conditions)
         return sum(
-            p.mass * coupled_mean(all_of(self.conditions), self.keys, p.first, p.second) for p in self.strata.parts
+            p.mass * coupled_mean(condition, self.keys, p.first, p.second) for p in (strata or self.strata).parts
         )
 
     def corners(self, function: Expression) -> np.ndarray:
@@ -67,10 +70,16 @@ class Pairing:
 
     def by_stratum(self, function: Expression, strata: Strata | None = None) -> np.ndarray | None:
         """A row for each stratum, with the least and the greatest mean of the function there."""
-        if self.conditions and not (is_event(function) and self.chance):
+        if not (chance := self.chance(strata)):
             return None
-        rows = [self._ends(all_of([function, *self.conditions]), part) for part in (strata or self.strata).parts]
-        return None if None in rows or not np.isfinite(rows).all() else np.array(rows) / self.chance  # type: ignore[arg-type]
+        if is_event(function) or not self.conditions:
+            met = all_of([function, *self.conditions])
+        else:
+            condition, parts = all_of(self.conditions), addends(function).items()
+            products = (Operation("*", (Constant(w), Operation("*", (part, condition)))) for part, w in parts)
+            met = Operation("+", (Constant(0), *products))
+        rows = [self._ends(met, part) for part in (strata or self.strata).parts]
+        return None if None in rows or not np.isfinite(rows).all() else np.array(rows) / chance  # type: ignore[arg-type]
 
     def bounds(self, function: Expression, strata: Strata | None = None) -> Interval | None:
         if (rows := self.by_stratum(function, strata)) is None:
@@ -105,7 +114,7 @@ def pairing_of(question: Question, outcome: str, options: Options) -> Pairing | 
     if len(keys) != 2 or not set(names_in(term.outcome)) <= set(keys) or not term.evidence.keys().isdisjoint(keys):
         return None
     own = tuple(condition for condition in term.conditions if not set(keys).isdisjoint(names_in(condition)))
-    if own and (len(names_in(*own)) > 1 or variable.mechanism is None):
+    if len(names_in(*own)) > 1:
         return None
     term = replace(term, conditions=tuple(condition for condition in term.conditions if condition not in own))
     if variable.mechanism is None:
@@ -127,9 +136,10 @@ def bound_pair(question: Question, outcome: str, options: Options) -> Finding | 
     size, margin = max(1.0, float(np.abs(ends).max())), np.zeros(2)
     if strata.resolution:
         largest = 1.0 if event else TAIL_ALLOWANCE * float(np.abs(pairing.corners(function)).max())
-        rounding = strata.resolution * largest * (1 + bool(pairing.conditions)) / pairing.chance
+        rounding = strata.resolution * largest * (1 + bool(pairing.conditions)) / pairing.chance()
         # The engines give the mean of a sum exactly, and quantiles say too little of a heavy tail.
-        if not event and (interaction(function, *pairing.keys) == 0 or not rounding < HEAVY_TAIL * size):
+        is_sum = interaction(function, *pairing.keys) == 0 and not pairing.conditions
+        if not event and (is_sum or not rounding < HEAVY_TAIL * size):
             return None
         margin = rounding + DRAWN_STANDARD_ERRORS * across * (1 + bool(pairing.conditions))
     identified = pairing.coupling is not None and not strata.resolution
@@ -137,6 +147,8 @@ def bound_pair(question: Question, outcome: str, options: Options) -> Finding | 
     gaps = np.array([math.sqrt(1 / part.first.cases + 1 / part.second.cases) for part in strata.parts])
     interval: Deferred[Interval | None] | Interval | None = None
     warnings = []
+    if gaps.any() and event and not identified and pairing.conditions:
+        return None  # The bins give the same bounds, with an interval that allows for a rare condition.
     if gaps.any() and event and not identified:
         interval = _band(bounds, masses, gaps, across, options.level)
         if (bias := MEAN_GAP * float(masses @ gaps)) > NOTABLE_BIAS:
@@ -144,7 +156,9 @@ def bound_pair(question: Question, outcome: str, options: Options) -> Finding | 
                 f"with so few cases, each bound may be too tight by {bias:.2g}; read the confidence interval"
             )
     elif gaps.any():
-        interval = Deferred(bootstrap, strata, partial(pairing.bounds, function), options)
+        limits = question.model.variables[outcome].domain
+        interval = Deferred(bootstrap, strata, partial(pairing.bounds, function), limits, options)
+        warnings += open_range_cautions(question)
     name = "Makarov" if event else "Fréchet-Hoeffding"
     return Finding(
         bounds,
@@ -165,24 +179,41 @@ def _band(bounds: Interval, masses: np.ndarray, gaps: np.ndarray, across: np.nda
     return bounds[0] - float(low), bounds[1] + float(high)
 
 
-def bootstrap(strata: Strata, statistic: Callable[[Strata], Interval | None], options: Options) -> Interval:
-    """Percentiles of each end under the Bayesian bootstrap."""
+def bootstrap(
+    strata: Strata, statistic: Callable[[Strata], Interval | None], domain: Domain, options: Options
+) -> Interval:
+    """Percentiles of each end under the Bayesian bootstrap, or their reflection in the estimate if that is wider.
+
+    Each arm gets one more case at whichever end of the range moves the draw furthest. The reflection undoes a bias,
+    such as that of the least mean distance between two samples of one law.
+    """
     rng = np.random.default_rng(options.seed)
+    masses = np.array([part.mass for part in strata.parts])
 
-    def redrawn(masses: np.ndarray, cases: float) -> np.ndarray:
-        return masses if math.isinf(cases) else rng.dirichlet(masses * cases)
+    def redrawn(law: Atoms, extra: float) -> list[Atoms]:
+        """With the extra case at the bottom, and at the top."""
+        if math.isinf(law.cases):
+            return [law, law]
+        *drawn, added = rng.dirichlet([*law.masses * law.cases, extra])
+        low, high = np.where(np.isfinite(ends := (domain.low, domain.high)), ends, law.values[[0, -1]])
+        return [
+            Atoms(np.append(low, law.values), np.append(added, drawn)),
+            Atoms(np.append(law.values, high), np.append(drawn, added)),
+        ]
 
-    def law(atoms: Atoms) -> Atoms:
-        return replace(atoms, masses=redrawn(atoms.masses, atoms.cases))
-
-    ends = []
+    draws = []
     for _ in range(RESAMPLES):
-        masses = redrawn(np.array([part.mass for part in strata.parts]), strata.cases)
-        parts = (Stratum(mass, law(p.first), law(p.second)) for mass, p in zip(masses, strata.parts, strict=True))
-        ends.append(statistic(replace(strata, parts=tuple(parts))) or (-math.inf, math.inf))
-    lows, highs = np.transpose(ends)
-    tail = (1 - options.level) / 2
-    return float(np.quantile(lows, tail, method="lower")), float(np.quantile(highs, 1 - tail, method="higher"))
+        shares = masses if math.isinf(strata.cases) else rng.dirichlet(masses * strata.cases)
+        laws = [(redrawn(part.first, part.mass), redrawn(part.second, part.mass)) for part in strata.parts]
+        found = []
+        for one, other in product((0, 1), repeat=2):
+            parts = (Stratum(share, a[one], b[other]) for share, (a, b) in zip(shares, laws, strict=True))
+            found.append(statistic(replace(strata, parts=tuple(parts))) or (-math.inf, math.inf))
+        draws.append([np.min(found, axis=0), np.max(found, axis=0)])
+    tail, centre = (1 - options.level) / 2, np.array(statistic(strata))
+    least = np.quantile(np.array(draws)[:, 0], tail, axis=0, method="lower")
+    most = np.quantile(np.array(draws)[:, 1], 1 - tail, axis=0, method="higher")
+    return float(min(least[0], 2 * centre[0] - most[0])), float(max(most[1], 2 * centre[1] - least[1]))
 
 
 def _steps(pairing: Pairing, rows: np.ndarray, bounds: Interval) -> tuple[Step, ...]:

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cfprob.errors import ImpossibleEvidence
 from cfprob.findings import Deferred, Finding, Interval, Step
 from cfprob.identifiability.formulas.outcomes import is_event
-from cfprob.identifiability.numeric.coarsening import orders
 from cfprob.identifiability.numeric.pairs import bootstrap, carried
 from cfprob.identifiability.numeric.shapes import direction, range_on
+from cfprob.identifiability.numeric.shifts import gaps_between, shifts_in
 from cfprob.identifiability.numeric.strata import Strata, strata_from_tables
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, WorldTerm, pinned
 from cfprob.inference.worlds import Worlds
 from cfprob.language.trees import Expression, names_in
-from cfprob.model.graphs import reachable
+from cfprob.model.domains import Domain
 from cfprob.model.mechanisms import Equation
 
 __all__ = ["bound_single_case"]
 
 
 def bound_single_case(question: Question, outcome: str, options: Options) -> Finding | None:
-    """One value has no weight in a continuous law, so the laws leave it free. Only orders and couplings hold it."""
+    """One value has no weight in a continuous law, so the laws leave it free. Only shifts and couplings hold it."""
     term, variable = question.terms[0], question.model.variables[outcome]
     copies = {node.key: node for node in term.copies.get(outcome, ())}
     seen = {key: float(term.evidence[key][0]) for key in copies if key in term.evidence}
@@ -35,17 +37,26 @@ def bound_single_case(question: Question, outcome: str, options: Options) -> Fin
         unpinned = replace(term, evidence={key: codes for key, codes in term.evidence.items() if key != anchor})
         strata = strata_from_tables(question, unpinned, (anchor, other))
         if strata and strata.complete:
-            return _by_coupling(strata, _Carrier(term.outcome, anchor, other, value, variable.coupling), options)
+            return _by_coupling(
+                strata, _Carrier(term.outcome, anchor, other, value, variable.coupling), variable.domain, options
+            )
     domain = copies[other].domain
-    lower, higher = _ordered_with(question, anchor, outcome)
-    reach = value if other in higher else domain.low, value if other in lower else domain.high
-    bounds = range_on(term.outcome, {anchor: (value, value), other: reach})
+    pins = [pin for event in question.sources[0].given if (pin := pinned(event)) and not pin[0].settings]
+    gaps = gaps_between(Worlds(question.model, {name.name: code for name, code in pins}), outcome)
+    reach = (
+        max(domain.low, value - gaps.get((anchor, other), math.inf)),
+        min(domain.high, value + gaps.get((other, anchor), math.inf)),
+    )
+    if reach[0] > reach[1] and not math.isclose(*reach):
+        raise ImpossibleEvidence(
+            f"the evidence has probability zero: with {anchor}={value:g}, the assume lines put {other} outside {domain}"
+        )
+    bounds = range_on(term.outcome, {anchor: (value, value), other: (min(reach), reach[1])})
     atom = any((table.columns[outcome] == value).sum() > 1 for table in question.tables if outcome in table.columns)
     tied = variable.coupling or isinstance(variable.mechanism, Equation)
     free = not (atom or domain.discrete or tied) and _causes_differ(term, anchor, other)
-    free &= sum(outcome in names_in(a.claim) for a in question.model.assumptions) == len(
-        list(orders(question.model, outcome))
-    )
+    claims = [found.claim for found in question.model.assumptions if outcome in names_in(found.claim)]
+    free &= all(any(shifts_in(claim, outcome)) for claim in claims)
     steps = (
         Step("abduce", (f"{anchor}={value:g} says nothing of another world, beyond what is assumed for every case.",)),
         Step("predict", ("{} lies in [{:g}, {:g}].".format(other, *reach),)),
@@ -72,17 +83,6 @@ def _causes_differ(term: WorldTerm, anchor: str, other: str) -> bool:
     return any(len({constant(one), constant(two)} - {None}) == 2 for one, two in pairs)
 
 
-def _ordered_with(question: Question, anchor: str, outcome: str) -> tuple[set[str], set[str]]:
-    """The nodes that the `assume` lines put at or below the anchor, and at or above it."""
-    pins = [pin for event in question.sources[0].given if (pin := pinned(event)) and not pin[0].settings]
-    worlds = Worlds(question.model, {name.name: code for name, code in pins})
-    pairs = [tuple(worlds.key_of(n.name, n.settings) for n in pair) for pair in orders(question.model, outcome)]
-    keys = {anchor, *(key for pair in pairs for key in pair)}
-    below = {key: [low for low, high in pairs if high == key] for key in keys}
-    above = {key: [high for low, high in pairs if low == key] for key in keys}
-    return reachable([anchor], below), reachable([anchor], above)
-
-
 @dataclass(frozen=True)
 class _Carrier:
     function: Expression
@@ -97,7 +97,7 @@ class _Carrier:
         return range_on(self.function, {self.anchor: (self.value, self.value), self.other: (min(moved), max(moved))})
 
 
-def _by_coupling(strata: Strata, carrier: _Carrier, options: Options) -> Finding | None:
+def _by_coupling(strata: Strata, carrier: _Carrier, domain: Domain, options: Options) -> Finding | None:
     source = strata.parts[0].first
     if carrier.coupling == "rank" and not all(
         p.first.values[0] <= carrier.value <= p.first.values[-1] for p in strata.parts
@@ -114,7 +114,7 @@ def _by_coupling(strata: Strata, carrier: _Carrier, options: Options) -> Finding
         Step("check", (f"Both laws come from cases with the same other causes, in {len(strata.parts)} strata.",)),
     )
     interval: Deferred[Interval | None] | None = (
-        Deferred(bootstrap, strata, carrier, options) if np.isfinite(source.cases) else None
+        Deferred(bootstrap, strata, carrier, domain, options) if np.isfinite(source.cases) else None
     )
     method = f"{carrier.coupling} coupling"
     return Finding(bounds, single, method, single, confidence_interval=interval, interval80=bounds, steps=steps)
