@@ -83,9 +83,11 @@ def _findings(question: Question, options: Options) -> Iterator[Finding | None]:
     from cfprob.identifiability.estimation import evaluate_formula
 
     yield evaluate_formula(question, options)
-    from cfprob.identifiability.numeric import bound_many_levels, bound_numeric
+    from cfprob.identifiability.numeric import bound_many_levels, bound_numeric, needs_bins
 
-    yield bound_many_levels(question, options)
+    yield (as_a_number := bound_many_levels(question, options))
+    if as_a_number and needs_bins(question):
+        return
     yield bound_couplings(question, options)
     from cfprob.identifiability.programs import find_bounds
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from cfprob.errors import ImpossibleEvidence, QueryError
 from cfprob.findings import Deferred, Finding, Interval, Step, resolve
-from cfprob.identifiability.formulas.confidence import confidence_interval
+from cfprob.identifiability.formulas.confidence import confidence_interval, open_range_cautions
 from cfprob.identifiability.formulas.derivation import as_one_term, each_formula
 from cfprob.identifiability.formulas.empty_strata import bound_empty_strata, estimate_term, stratum_text
 from cfprob.identifiability.formulas.obstacles import Blocked
@@ -72,7 +72,11 @@ def evaluate_formula(question: Question, options: Options) -> Finding | None:
         method=METHOD,
         confidence_interval=Deferred(confidence_interval, question.formula, terms, ranges, domains, options.level),
         steps=Deferred(_steps, question, terms, point),
-        warnings=(*_doubts_about_evidence(question, regimes), *_thin_strata(question.model, terms)),
+        warnings=(
+            *_doubts_about_evidence(question, regimes),
+            *_thin_strata(question.model, terms),
+            *open_range_cautions(question),
+        ),
         diagnostics={"formula": formula},
     )
     return _with_outcome(finding, question, terms[0], options) if question.one_outcome else finding

@@ -24,7 +24,9 @@ def tighter(old: Finding, new: Finding) -> Finding:
         return replace(new, warnings=warnings, confidence_interval=interval)
     bounds = max(old.bounds[0], new.bounds[0]), min(old.bounds[1], new.bounds[1])
     narrower, other = sorted((new, old), key=lambda finding: finding.bounds[1] - finding.bounds[0])
-    if bounds[0] > bounds[1]:
+    if math.isclose(*bounds):
+        bounds = min(bounds), max(bounds)
+    elif bounds[0] > bounds[1]:
         # Sampling error has parted them, so the one that claims less stands.
         return replace(other, warnings=warnings)
     # A model that lies outside the other's bounds does not fit all that the other used.

@@ -181,3 +181,10 @@ def test_a_stratum_with_one_value_of_a_limited_outcome_still_has_sampling_error(
     answer = ask(SCM.parse("x -> y\ny in [0, 10]"), "E(y[x=0])", rows)
     # Clopper and Pearson's upper limit for no event in ten cases is 0.3085.
     assert answer.confidence_interval == pytest.approx((0, 3.085), abs=1e-3)
+
+
+def test_an_empty_stratum_where_the_outcome_is_zero_adds_nothing_to_its_law():
+    treated = np.arange(20) + 0.5
+    rows = pd.DataFrame({"z": [0] * 20 + [1] * 40, "x": [0] * 40 + [1] * 20, "y": np.tile(treated, 3)})
+    answer = ask(SCM.parse(BACKDOOR), "E(y[x=1] * x)", rows)
+    assert answer.interval80 == (0, np.quantile(rows.y * rows.x, 0.9, method="inverted_cdf"))

@@ -134,6 +134,8 @@ class PlugIn:
         parts = [*map(self.row_masses, means), *((t.values.ravel(), t.gradient.ravel()) for t in self._outcomes)]
         values, positions = np.unique(np.concatenate([values for values, _ in parts]), return_inverse=True)
         masses = np.bincount(positions, np.concatenate([masses for _, masses in parts]))
+        # An empty stratum is let pass only where the outcome is 0 throughout, and its filling counts each value whole.
+        masses[values == 0] -= max(masses.sum() - 1, 0.0)
         return values[masses > NEGLIGIBLE_GRADIENT], masses[masses > NEGLIGIBLE_GRADIENT]
 
     def _tensor(self, formula: Formula, scope: Scope) -> Tensor:

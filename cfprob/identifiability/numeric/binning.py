@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from cfprob.findings import Deferred, Finding, Interval, Step, resolve
-from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions
+from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions, orders
 from cfprob.identifiability.numeric.cuts import bins_between, cuts_for_envelope, cuts_for_terms, thresholds
 from cfprob.identifiability.numeric.shifts import range_under, shifts
 from cfprob.identifiability.programs import find_bounds
@@ -30,8 +30,9 @@ def bound_by_bins(question: Question, outcome: str, options: Options) -> Finding
         return None
     starts = thresholds(question, outcome)
     rounded = _rounded_terms(question, outcome, starts)
-    if not starts or rounded is None or rounded[0] != rounded[1]:
-        starts = cuts_for_terms(question, outcome)
+    moves = any(most for *_, most in shifts(question.model, outcome))
+    if moves or not starts or rounded is None or rounded[0] != rounded[1]:
+        starts = cuts_for_terms(question, outcome, options)
     else:
         starts = cuts_for_envelope(question, outcome, options) or starts
     rounded = _rounded_terms(question, outcome, starts)
@@ -49,6 +50,8 @@ def bound_by_bins(question: Question, outcome: str, options: Options) -> Finding
     if not (either := below or above):
         return None
     bounds = below.bounds[0] if below else -math.inf, above.bounds[1] if above else math.inf
+    # Two values in one bin keep an order between bins, and may still break it. Only a witness can show otherwise.
+    free = has_no_exclusions(question, outcome) and not any(orders(question.model, outcome))
     steps = (
         Step("abduce", (f"{outcome} is cut at {', '.join(dict.fromkeys(f'{start:.6g}' for start in starts))}.",)),
         Step("predict", ("Over all models of the bins, the term runs from {:.6g} to {:.6g}.".format(*bounds),)),
@@ -58,7 +61,7 @@ def bound_by_bins(question: Question, outcome: str, options: Options) -> Finding
         bounds,
         identified=exact and either.identified,
         method=METHOD,
-        sharp=exact and either.sharp and (either.identified or has_no_exclusions(question, outcome)),
+        sharp=exact and either.sharp and (either.identified or free),
         confidence_interval=Deferred(_confidence, *(side and side.confidence_interval for side in (below, above))),
         steps=steps,
         assumptions=either.assumptions,

@@ -17,7 +17,7 @@ from cfprob.identifiability.intersection import tighter
 from cfprob.identifiability.numeric.averaging import average_out
 from cfprob.identifiability.numeric.binning import bound_by_bins
 from cfprob.identifiability.numeric.coarsening import numeric_variables, orders, usable_tables, without_numbers
-from cfprob.identifiability.numeric.cuts import cuts_for_means
+from cfprob.identifiability.numeric.cuts import cuts_for_means, has_thin_overlap
 from cfprob.identifiability.numeric.means import bound_means, missing_range
 from cfprob.identifiability.numeric.pairs import bound_pair, pairing_of
 from cfprob.identifiability.numeric.quantiles import widest_quantiles
@@ -36,7 +36,7 @@ from cfprob.language.evaluation import evaluate
 from cfprob.language.intervals import interval_of
 from cfprob.language.trees import Constant, Expression, Operation, names_in
 
-__all__ = ["bound_many_levels", "bound_numeric", "outcome_interval"]
+__all__ = ["bound_many_levels", "bound_numeric", "needs_bins", "outcome_interval"]
 
 # The programs for finite models are the better choice up to about this many values.
 MOST_LEVELS_AS_FINITE = 12
@@ -45,12 +45,15 @@ MANY_LEVELS = 32
 # A quantile is searched for among this many thresholds, and rounded outwards.
 THRESHOLDS_OF_ONE_WORLD = 255
 THRESHOLDS_OF_TWO_WORLDS = 2**14
+# Each program starts its own clock, and a search with its witnesses runs about this many slow ones.
+PROGRAMS_IN_A_SEARCH = 5
 ROUNDING = 1e-9
 SOLVER_ROUNDING = 1e-6
 
 
 def bound_numeric(question: Question, options: Options) -> Finding | None:
     """Bounds for a query that depends on numeric variables; `None` where no method here applies."""
+    options = replace(options, time_limit=options.time_limit and options.time_limit / PROGRAMS_IN_A_SEARCH)
     averaged = average_out(question, options, _find)
     outcome = _numeric_outcome(question)
     if not (found := averaged) or not found.sharp:
@@ -71,6 +74,12 @@ def bound_many_levels(question: Question, options: Options) -> Finding | None:
     outcome = _numeric_outcome(question)
     domain = question.model.variables[outcome].domain if outcome else None
     return bound_numeric(question, options) if domain and domain.finite and domain.size > MANY_LEVELS else None
+
+
+def needs_bins(question: Question) -> bool:
+    """Whether a program over all the levels would be too tight, by taking chance gaps in a sample's arms for real."""
+    outcome = _numeric_outcome(question)
+    return outcome is not None and has_thin_overlap(question, outcome)
 
 
 def _find(question: Question, options: Options) -> Finding | None:

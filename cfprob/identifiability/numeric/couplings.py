@@ -8,8 +8,8 @@ import numpy as np
 
 from cfprob.findings import Interval
 from cfprob.identifiability.formulas.outcomes import is_event
+from cfprob.identifiability.numeric.decimals import decimal_value
 from cfprob.identifiability.numeric.shapes import direction, interaction
-from cfprob.language.evaluation import evaluate
 from cfprob.language.trees import Expression
 
 __all__ = ["Atoms", "coupled_mean", "coupling_bounds", "matched"]
@@ -52,7 +52,7 @@ def matched(first: Atoms, second: Atoms) -> tuple[np.ndarray, np.ndarray, np.nda
 
 def coupled_mean(function: Expression, keys: tuple[str, str], first: Atoms, second: Atoms) -> float:
     *values, masses = matched(first, second)
-    return float((evaluate(function, dict(zip(keys, values, strict=True))) * masses).sum())
+    return float((decimal_value(function, dict(zip(keys, values, strict=True))) * masses).sum())
 
 
 def coupling_bounds(function: Expression, keys: tuple[str, str], first: Atoms, second: Atoms) -> Interval | None:
@@ -77,6 +77,6 @@ def _mass_where_true(event: Expression, keys: tuple[str, str], first: Atoms, sec
     low, high = np.zeros(len(first.values), dtype=int), np.full(len(first.values), len(second.values))
     while (searching := low < high).any():
         middle = np.minimum((low + high) // 2, len(second.values) - 1)
-        holds = evaluate(event, {keys[0]: first.values, keys[1]: second.values[middle]}) == 1
+        holds = decimal_value(event, {keys[0]: first.values, keys[1]: second.values[middle]}) == 1
         low, high = np.where(searching & holds, middle + 1, low), np.where(searching & ~holds, middle, high)
     return np.concatenate([[0.0], np.cumsum(second.masses)])[low]

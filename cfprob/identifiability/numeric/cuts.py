@@ -17,21 +17,35 @@ from statistics import NormalDist
 import numpy as np
 
 from cfprob.findings import Interval
+from cfprob.identifiability.formulas.derivation import set_variables
 from cfprob.identifiability.formulas.plug_in import group_numbers
 from cfprob.identifiability.numeric.coarsening import StandIn, has_no_exclusions
+from cfprob.identifiability.numeric.decimals import decimal_sum
 from cfprob.identifiability.numeric.shifts import shifts
 from cfprob.identifiability.programs.structure import Structure
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 from cfprob.language.trees import COMPARISONS, Constant, Name, Operation, walk
 from cfprob.model.domains import Domain
+from cfprob.model.graphs import reachable
+from cfprob.model.images import grid_size
 from cfprob.model.observations import Observations
 
-__all__ = ["bins_between", "cuts_for_envelope", "cuts_for_means", "cuts_for_terms", "inside", "thresholds"]
+__all__ = [
+    "bins_between",
+    "cuts_for_envelope",
+    "cuts_for_means",
+    "cuts_for_terms",
+    "has_thin_overlap",
+    "inside",
+    "thresholds",
+]
 
 # Response types grow as a power of the bins, and a sample has to fill them.
 MOST_BINS = 12
 LEAST_CASES_IN_A_BIN = 50
+# A mediator makes the program polynomial, which takes minutes past this many bins over all the settings.
+MOST_MEDIATED_CELLS = 24
 # How often a sample may show a crossing that the population does not have.
 FALSE_CROSSINGS = 0.01
 MOST_PAIRS = 200
@@ -115,13 +129,22 @@ def _quantile_cuts(question: Question, outcome: str, most: int) -> list[float]:
     return np.unique(values[places.clip(0, len(values) - 1)]).tolist() if len(values) else []
 
 
-def cuts_for_terms(question: Question, outcome: str) -> list[float]:
+def _most_bins(question: Question, outcome: str, options: Options) -> int:
+    model = question.model
+    changed = reachable({name for term in question.terms for name in set_variables(term)}, model.children)
+    varied = [model.variables[name].domain for name in model.parents[outcome] if name in changed]
+    most = min(MOST_BINS, MOST_MEDIATED_CELLS / grid_size(varied)) if len(varied) > 1 else MOST_BINS
+    return max(2, int(most * math.sqrt(options.budget)))
+
+
+def cuts_for_terms(question: Question, outcome: str, options: Options) -> list[float]:
     """For a term that is rounded outwards in each bin. Where the values are few, each is a bin of its own."""
-    values = _few_values(question, outcome, MOST_BINS)
+    limit = _most_bins(question, outcome, options)
+    values = _few_values(question, outcome, limit)
     steps = [sign * most for *_, most in shifts(question.model, outcome) for sign in (1, -1)]
-    shifted = np.unique(np.add.outer(values, [0.0, *steps])).tolist()
-    values = shifted if len(shifted) <= MOST_BINS else values
-    starts = [*values, *np.nextafter(values, np.inf)] or _quantile_cuts(question, outcome, MOST_BINS)
+    moved = np.unique([decimal_sum(values, step) for step in (0.0, *steps)]).tolist()
+    values = moved if len(moved) <= limit else values
+    starts = [*values, *np.nextafter(values, np.inf)] or _quantile_cuts(question, outcome, limit)
     return inside([*starts, *thresholds(question, outcome)], question.model.variables[outcome].domain)
 
 
@@ -129,7 +152,8 @@ def cuts_for_means(question: Question, outcome: str, options: Options) -> list[f
     """Where no two arms see the same cases, bins bring in no bias, and show which cases are the lowest."""
     if not has_no_exclusions(question, outcome):
         return cuts_for_envelope(question, outcome, options)
-    starts = _few_values(question, outcome, MOST_BINS) or _quantile_cuts(question, outcome, MOST_BINS)
+    most = _most_bins(question, outcome, options)
+    starts = _few_values(question, outcome, most) or _quantile_cuts(question, outcome, most)
     return inside(starts, question.model.variables[outcome].domain)
 
 
@@ -137,7 +161,7 @@ def cuts_for_envelope(question: Question, outcome: str, options: Options) -> lis
     """Empty where no two arms see the same cases, or a sample does not show that their densities cross."""
     if not (pairs := list(islice(_overlapping_cells(question, outcome), MOST_PAIRS))):
         return []
-    most, cases = max(2, int(MOST_BINS * math.sqrt(options.budget))), _seen(question, outcome)[2]
+    most, cases = _most_bins(question, outcome, options), _seen(question, outcome)[2]
     turns = sorted(turn for pair in pairs for turn in _crossings(*pair, FALSE_CROSSINGS / len(pairs)))
     if not turns and math.isfinite(cases):
         return []
@@ -146,6 +170,12 @@ def cuts_for_envelope(question: Question, outcome: str, options: Options) -> lis
     bins = int(min(most - len(crossings), cases ** (1 / 3) / 2))
     starts = _few_values(question, outcome, most) or [*crossings, *_quantile_cuts(question, outcome, bins)]
     return inside([*starts, *thresholds(question, outcome)], question.model.variables[outcome].domain)
+
+
+def has_thin_overlap(question: Question, outcome: str) -> bool:
+    """Whether two arms see the same cases, in a sample too thin to compare them value by value."""
+    values, _, cases = _seen(question, outcome)
+    return cases < LEAST_CASES_IN_A_BIN * len(values) and any(_overlapping_cells(question, outcome))
 
 
 def _overlapping_cells(question: Question, outcome: str) -> Iterator[tuple[_Cell, _Cell]]:

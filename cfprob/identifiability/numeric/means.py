@@ -19,7 +19,7 @@ from cfprob.findings import Deferred, Finding, Interval, Step, resolve
 from cfprob.identifiability.formulas.confidence import margins, open_range_cautions
 from cfprob.identifiability.formulas.outcomes import is_event
 from cfprob.identifiability.formulas.plug_in import group_numbers
-from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions
+from cfprob.identifiability.numeric.coarsening import StandIn, copies_in, has_no_exclusions, orders
 from cfprob.identifiability.numeric.cuts import bins_between
 from cfprob.identifiability.numeric.shapes import direction, range_on
 from cfprob.identifiability.numeric.shifts import shifts
@@ -89,6 +89,7 @@ def bound_means(question: Question, outcome: str, options: Options, starts: Sequ
     lower, upper = (end if abs(end) > ARITHMETIC * (near.high - near.low) else 0.0 for end in found.bounds)
     bounds, plain = _opened((lower, upper), open_ends), has_no_exclusions(question, outcome)
     tight = plain and (is_event(common) or common == Name(outcome) and _weighs_cells_whole(question, outcome))
+    tight &= _keeps_orders(question, outcome, common)
     identified = found.identified and not any(open_ends)
     warnings = [*found.warnings, *[missing_range(outcome)] * any(open_ends)]
     warnings += () if limited or all(open_ends) else open_range_cautions(question)
@@ -127,6 +128,17 @@ def _weighs_cells_whole(question: Question, outcome: str) -> bool:
         and all(node.variable.name in causes and not node.settings for node in others)
         and not any(reachable([node.variable.name], question.model.parents) & forced for node in others)
     )
+
+
+def _keeps_orders(question: Question, outcome: str, function: Expression) -> bool:
+    """Whether the coin says all that the assumed orders say of the function's mean.
+
+    An order holds between whole laws, which says more than one between means once a law is seen only in part, or
+    has to lie above two others.
+    """
+    assumed = set(orders(question.model, outcome))
+    whole = not any(np.isnan(codes).any() for table in question.tables for codes in table.columns.values())
+    return not assumed or len(assumed) == 1 and whole and direction(function, outcome) is not None
 
 
 def _common_function(terms: Iterable[Term], outcome: str) -> Expression | None:

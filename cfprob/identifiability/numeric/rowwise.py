@@ -11,6 +11,7 @@ from cfprob.errors import ModelRefuted
 from cfprob.findings import Finding, Interval, Step
 from cfprob.identifiability.formulas.confidence import margins_for_mean, open_range_cautions
 from cfprob.identifiability.formulas.plug_in import group_numbers
+from cfprob.identifiability.numeric.decimals import decimal_sum, decimal_value
 from cfprob.identifiability.numeric.shapes import direction
 from cfprob.identifiability.numeric.shifts import Gaps, gaps_between, range_under, shifts
 from cfprob.inference.options import Options
@@ -105,8 +106,8 @@ def _reach(
     columns = {key: seen.get(key, np.full(count, np.nan)) for key in box}
     lows, highs = ({key: np.where(np.isnan(c), box[key][end], c) for key, c in columns.items()} for end in (0, 1))
     for (first, second), most in gaps.items():
-        highs[first] = np.minimum(highs[first], highs[second] + most)
-        lows[second] = np.maximum(lows[second], lows[first] - most)
+        highs[first] = np.minimum(highs[first], decimal_sum(highs[second], most))
+        lows[second] = np.maximum(lows[second], decimal_sum(lows[first], -most))
     for key in reversed(list(box)):
         for row in np.flatnonzero(lows[key] - highs[key] > ROUNDING * np.abs(lows[key]).clip(1))[:1]:
             values = ", ".join(f"{name}={column[row]:g}" for name, column in seen.items())
@@ -121,7 +122,7 @@ def _ends(
     signs = {key: direction(function, key) if (lows[key] < highs[key]).any() else 0 for key in keys}
     if None not in signs.values():
         corners = (
-            evaluate(function, {key: (highs if sign == side else lows)[key] for key, sign in signs.items()})
+            decimal_value(function, {key: (highs if sign == side else lows)[key] for key, sign in signs.items()})
             for side in (-1, 1)
         )
         least, most = (np.broadcast_to(corner, count) for corner in corners)

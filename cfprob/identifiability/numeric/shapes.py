@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from cfprob.findings import Interval
 from cfprob.identifiability.formulas.outcomes import addends, is_event
+from cfprob.identifiability.numeric.decimals import decimal_sum, decimal_value
 from cfprob.language.evaluation import evaluate
 from cfprob.language.intervals import interval_of
 from cfprob.language.trees import COMPARISONS, TRUE, Constant, Expression, Name, Operation, names_in
@@ -79,7 +81,7 @@ def interaction(expression: Expression, first: str, second: str) -> int | None:
 def range_on(expression: Expression, box: Mapping[str, Interval]) -> Interval:
     """An interval that holds the expression's values on the box. An event that is settled there gives one value."""
     if all(box[name][0] == box[name][1] for name in names_in(expression)):
-        value = float(evaluate(expression, {name: ends[0] for name, ends in box.items()}))
+        value = float(decimal_value(expression, {name: ends[0] for name, ends in box.items()}))
         return value, value
     match expression:
         case Operation(operator, (left, right)) if operator in COMPARISONS:
@@ -92,6 +94,10 @@ def range_on(expression: Expression, box: Mapping[str, Interval]) -> Interval:
             lows, highs = zip(*(range_on(operand, box) for operand in operands), strict=True)
             pick = min if operator == "and" else max
             return (1 - highs[0], 1 - lows[0]) if operator == "not" else (pick(lows), pick(highs))
+        case Operation("+", operands):
+            lows, highs = zip(*(range_on(operand, box) for operand in operands), strict=True)
+            low, high = float(decimal_sum(*lows)), float(decimal_sum(*highs))
+            return -math.inf if math.isnan(low) else low, math.inf if math.isnan(high) else high
         case Operation(operator, operands) if operator != "list":
             ranges = {str(position): range_on(operand, box) for position, operand in enumerate(operands)}
             return interval_of(Operation(operator, tuple(map(Name, ranges))), lambda name: ranges[name.name])

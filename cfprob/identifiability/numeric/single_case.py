@@ -9,7 +9,9 @@ import numpy as np
 
 from cfprob.errors import ImpossibleEvidence
 from cfprob.findings import Deferred, Finding, Interval, Step
+from cfprob.identifiability.formulas.confidence import open_range_cautions
 from cfprob.identifiability.formulas.outcomes import is_event
+from cfprob.identifiability.numeric.decimals import decimal_sum
 from cfprob.identifiability.numeric.pairs import bootstrap, carried
 from cfprob.identifiability.numeric.shapes import direction, range_on
 from cfprob.identifiability.numeric.shifts import gaps_between, shifts_in
@@ -37,15 +39,18 @@ def bound_single_case(question: Question, outcome: str, options: Options) -> Fin
         unpinned = replace(term, evidence={key: codes for key, codes in term.evidence.items() if key != anchor})
         strata = strata_from_tables(question, unpinned, (anchor, other))
         if strata and strata.complete:
-            return _by_coupling(
-                strata, _Carrier(term.outcome, anchor, other, value, variable.coupling), variable.domain, options
+            carrier = _Carrier(term.outcome, anchor, other, value, variable.coupling)
+            found = _by_coupling(strata, carrier, variable.domain, options)
+            # A rank's interval rests on quantiles, which rare values do not move.
+            return found and replace(
+                found, warnings=open_range_cautions(question) if variable.coupling != "rank" else ()
             )
     domain = copies[other].domain
     pins = [pin for event in question.sources[0].given if (pin := pinned(event)) and not pin[0].settings]
     gaps = gaps_between(Worlds(question.model, {name.name: code for name, code in pins}), outcome)
     reach = (
-        max(domain.low, value - gaps.get((anchor, other), math.inf)),
-        min(domain.high, value + gaps.get((other, anchor), math.inf)),
+        max(domain.low, float(decimal_sum(value, -gaps.get((anchor, other), math.inf)))),
+        min(domain.high, float(decimal_sum(value, gaps.get((other, anchor), math.inf)))),
     )
     if reach[0] > reach[1] and not math.isclose(*reach):
         raise ImpossibleEvidence(

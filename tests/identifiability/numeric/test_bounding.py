@@ -202,3 +202,12 @@ def test_an_equation_ties_a_case_to_its_other_worlds():
     found = answer("x in [-9, 9]\nu in [-9, 9]\ny = x * u * u", "E(y[x=2] | x=1, y=4)")
     assert found.bounds[0] <= 8 <= found.bounds[1]
     assert found.status == "identified" or not found.sharp
+
+
+def test_an_averaged_out_answer_has_the_range_of_its_most_extreme_mixtures():
+    low, high = answer("x in {0, 1}\ny ~ Normal(2 * x, 1)", "E(y)").interval80
+    assert (low, high) == pytest.approx((stats.norm.ppf(0.1), 2 + stats.norm.ppf(0.9)), abs=0.1)
+    rows = Dataset({"x": [0, 1]}, population=True)
+    low, high = answer("variable x\ny ~ Normal(10 * x, 1)", "E(y)", rows).interval80
+    ends = stats.norm.ppf(0.2), 10 + stats.norm.ppf(0.8)
+    assert ends[0] - 0.25 < low <= ends[0] + 0.01 and ends[1] - 0.01 <= high < ends[1] + 0.25

@@ -29,6 +29,8 @@ MOST_VALUES = 10_000
 # As shares of the bounds' size: how near an end a witness must come, and how far inside an inexact one is said to stay.
 REACHED = 1e-6
 UNPROVEN = 5e-7
+# Bounds that are proven already need only come within the polynomial solver's own error.
+SHOWN = 5e-5
 # The size is their width, or this share of their ends if that is more, since rounding goes with the ends.
 LEAST_SIZE = 1e-6
 
@@ -85,8 +87,8 @@ def _size(bounds: Interval) -> float:
     return max(bounds[1] - bounds[0], LEAST_SIZE * max(map(abs, bounds))) or 1.0
 
 
-def _reach(ends: tuple[Mechanism, Mechanism], bounds: Interval) -> bool:
-    return max(ends[0].value - bounds[0], bounds[1] - ends[1].value) <= REACHED * _size(bounds)
+def _reach(ends: tuple[Mechanism, Mechanism], bounds: Interval, within: float = REACHED) -> bool:
+    return max(ends[0].value - bounds[0], bounds[1] - ends[1].value) <= within * _size(bounds)
 
 
 def _ways_to_cut(question: Question, outcome: str, options: Options) -> Iterator[list[float]]:
@@ -94,7 +96,7 @@ def _ways_to_cut(question: Question, outcome: str, options: Options) -> Iterator
     yield from filter(None, [cuts_for_envelope(question, outcome, options) or thresholds(question, outcome)])
     paired = shifts(question.model, outcome) or any(len(copies_in(term, outcome)) > 1 for term in question.sources)
     if paired or has_no_exclusions(question, outcome):
-        yield cuts_for_terms(question, outcome)
+        yield cuts_for_terms(question, outcome, options)
 
 
 def _search(question: Question, outcome: str, bounds: Interval, options: Options) -> tuple[Mechanism, Mechanism] | None:
@@ -123,4 +125,4 @@ def _written(ends: tuple[Mechanism, Mechanism]) -> tuple[SCM, SCM]:
 
 def _at_the_ends(question: Question, outcome: str, bounds: Interval, options: Options) -> tuple[SCM, SCM] | None:
     ends = _search(question, outcome, bounds, options)
-    return _written(ends) if ends and _reach(ends, bounds) else None
+    return _written(ends) if ends and _reach(ends, bounds, SHOWN) else None
