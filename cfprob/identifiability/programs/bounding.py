@@ -9,11 +9,10 @@ from cfprob.errors import TooLarge
 from cfprob.findings import Deferred, Finding, Interval, Step
 from cfprob.identifiability.programs.confidence import confidence_interval
 from cfprob.identifiability.programs.expansion import NotFinite
-from cfprob.identifiability.programs.knowledge import GRAPH
 from cfprob.identifiability.programs.linear import End, Infeasible
+from cfprob.identifiability.programs.narrowing import SHARP_GAP, Narrowed, narrow
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.outcomes import possible_values, widest_interval80
-from cfprob.identifiability.programs.overlaps import RealModel, real_models
 from cfprob.identifiability.programs.polynomials import combine
 from cfprob.identifiability.programs.program import Budget
 from cfprob.identifiability.programs.search import Search, compile_question, open_search
@@ -26,16 +25,12 @@ from cfprob.inference.questions import Question
 
 __all__ = ["find_bounds"]
 
-# As shares of the query's range: a bound this near a real model's value is sharp; the solvers' own error, by whether
-# the program is linear; and the error of plain arithmetic.
-SHARP_GAP = 5e-5
+# As shares of the query's range: the solvers' error, by whether the program is linear; and that of plain arithmetic.
 ROUNDING = {True: 1e-10, False: 3e-6}
 ARITHMETIC = 1e-13
 SAME_DIGITS = 1e-4
 LUCKY = "the bounds meet only because of the counts in this sample; other counts would leave a gap"
 CONDITION_WORK_SHARE = 0.02
-# Branch and bound seldom closes a relaxation of overlapping hidden causes, and its first nodes gain the most.
-RELAXATION_WORK_SHARE = 0.1
 
 
 def find_bounds(question: Question, options: Options) -> Finding | None:
@@ -47,14 +42,18 @@ def find_bounds(question: Question, options: Options) -> Finding | None:
     """
     if _reads_a_number(question):
         return None
-    if found := bound_by_support(question, options):
-        return found
+    if shortcut := bound_by_support(question, options):
+        return shortcut
     budget = Budget(options)
     try:
-        search = open_search(question, *compile_question(question, budget), budget)
-        if search.touches(search.loose) and any(row.source == GRAPH for row in search.main.constraints):
-            search.solver.node_share = RELAXATION_WORK_SHARE
-        return _finding(question, options, search, search.solver.extremes(search.objective))
+        knowledge, objective = compile_question(question, budget)
+        try:
+            search = open_search(question, knowledge, objective, budget)
+            found = narrow(question, search)
+        except Infeasible:
+            search = open_search(question, knowledge, objective, budget, misfit=True)
+            found = narrow(question, search)
+        return _finding(question, options, search, found)
     except NotFinite:
         return None
     except (TooLarge, Infeasible):
@@ -70,12 +69,10 @@ def _reads_a_number(question: Question) -> bool:
     return any(node.variable.mechanism is not None or node.variable.name in recorded for node in nodes)
 
 
-def _finding(question: Question, options: Options, search: Search, ends: tuple[End, End]) -> Finding:
-    (lower, upper), solver = ends, search.solver
-    linear = not any("SCIP" in name for name in solver.methods)
-    method, width = " and ".join(solver.methods) or "linear program in HiGHS", question.range[1] - question.range[0]
-    unit = width if math.isfinite(width) else max([1.0, *(abs(e.bound) for e in ends if math.isfinite(e.bound))])
-    bounds, rounding = (min(lower.bound, upper.bound), max(lower.bound, upper.bound)), unit * ROUNDING[linear]
+def _finding(question: Question, options: Options, search: Search, found: Narrowed) -> Finding:
+    solver, unit, linear = search.solver, found.unit, not search.solver.branched
+    method = " and ".join(solver.methods) or "linear program in HiGHS"
+    bounds, rounding = (min(found.bounds), max(found.bounds)), unit * ROUNDING[linear]
     # A rare event's bounds are close in absolute terms, and may still differ by a factor of two.
     meet = bounds[1] - bounds[0] <= min(rounding, unit * ARITHMETIC + SAME_DIGITS * max(map(abs, bounds)))
     if meet:
@@ -85,23 +82,15 @@ def _finding(question: Question, options: Options, search: Search, ends: tuple[E
         bounds = _snapped(bounds[0], question.range[:1], rounding), _snapped(bounds[1], question.range[1:], rounding)
     sampled = any(row.sampled for row in search.main.constraints)
     identified = meet and (not sampled or determined_for_any_table(search.knowledge, search.objective, solver.budget))
-    reached = [end.bound == end.value or abs(end.bound - end.value) <= SHARP_GAP * unit for end in ends]
-    sharp = identified or search.tight and all(reached)
-    values = sorted(end.value for end in ends if end.point) if search.tight else []
-    attained = bounds if sharp else (max(values[0], bounds[0]), min(values[-1], bounds[1])) if values else None
+    sharp = identified or found.sharp
     warnings = [*search.warnings, *[LUCKY] * (meet and not identified), *[MAY_BE_ZERO] * _may_be_zero(search)]
-    structure, slots, witnesses = search.knowledge.structure, search.main.unknowns.slots, None
-    if search.tight and not search.loose and search.rest and lower.point and upper.point:
-        points = [point.beside(search.rest) for point in (lower.point, upper.point)]
-        witnesses = Deferred(witnesses_of, structure, list(slots), points)
-    elif not identified and (real := _real_models(search, bounds, SHARP_GAP * unit, sharp)):
-        models, complete = real
-        low, high = (min(max(model.value, bounds[0]), bounds[1]) for model in models)
-        if max(low - bounds[0], bounds[1] - high) <= SHARP_GAP * unit:
-            sharp, (low, high) = True, bounds
-        if attained is None or low <= attained[0] and attained[1] <= high:
-            attained, points, draws = (low, high), [m.point for m in models], [m.draws for m in models]
-            witnesses = Deferred(witnesses_of, structure, list(slots), points, draws) if complete else None
+    models = [found.extreme(0), found.extreme(1)] if found.models else []
+    values = [min(max(model.value, bounds[0]), bounds[1]) for model in models]
+    attained, witnesses = bounds if sharp else (values[0], values[1]) if models else None, None
+    if models and all(model.complete for model in models) and not (sharp and math.isinf(bounds[1] - bounds[0])):
+        points, draws = [model.point for model in models], [model.draws for model in models]
+        witnesses = Deferred(witnesses_of, search.knowledge.structure, list(search.main.unknowns.slots), points, draws)
+    ends = _best_ends(found)
     if not sharp and search.whole and not search.tight and search.loose:
         warnings.append(f"the bounds do not use all that is known about {', '.join(sorted(search.loose)[:6])}")
     interval = (
@@ -123,15 +112,13 @@ def _finding(question: Question, options: Options, search: Search, ends: tuple[E
     )
 
 
-def _real_models(
-    search: Search, bounds: Interval, near: float, sharp: bool
-) -> tuple[tuple[RealModel, RealModel], bool] | None:
-    """Two models from local search, where the program gave none, and whether they hold all that is known."""
-    program, loose = search.knowledge.program(search.objective.polynomials, graph=False)
-    if not search.whole or search.touches(loose) or sharp and (loose or not search.loose):
-        return None
-    models = real_models(search.knowledge.structure, program, search.objective, bounds, near, search.solver.budget)
-    return models and (models, not loose)
+def _best_ends(found: Narrowed) -> tuple[End, End]:
+    """Each bound with the best point that the program's rows can be checked at."""
+    lower, upper = (
+        End(end.bound, model.value, model.point) if found.models and not (model := found.extreme(side)).draws else end
+        for side, end in enumerate(found.ends)
+    )
+    return lower, upper
 
 
 def _snapped(end: float, limits: Sequence[float], tolerance: float) -> float:

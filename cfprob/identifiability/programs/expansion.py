@@ -89,7 +89,7 @@ class _Rows:
 
 class Expander:
     def __init__(self, structure: Structure, budget: Budget) -> None:
-        self.structure, self.unknowns, self.budget = structure, Unknowns(), budget
+        self.structure, self.unknowns, self.budget = structure, Unknowns(structure.model.variables), budget
         self._visits = 0.0
 
     def finite_nodes(self, nodes: Mapping[str, Node], read: Sequence[str]) -> list[Node]:

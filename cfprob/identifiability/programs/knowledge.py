@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cfprob.errors import ImpossibleEvidence, ModelError, ModelRefuted, TooLarge
+from cfprob.identifiability.programs.causes import cause_constraints
 from cfprob.identifiability.programs.couplings import joint_probability
 from cfprob.identifiability.programs.expansion import Expander, NotFinite, law_table
 from cfprob.identifiability.programs.factors import Arm, arms_of, table_names
 from cfprob.identifiability.programs.objective import chance_of_condition, objective_of
 from cfprob.identifiability.programs.polynomials import Polynomial, combine, multiply, unknown
-from cfprob.identifiability.programs.program import Constraint, Pattern, Program, Unknowns
+from cfprob.identifiability.programs.program import Constraint, Program, Unknowns
 from cfprob.identifiability.programs.structure import Structure
 from cfprob.identifiability.programs.tables import TableReader
 from cfprob.inference.questions import pose
@@ -24,14 +25,8 @@ from cfprob.model.graphs import reachable
 from cfprob.model.observations import Observations
 from cfprob.model.scm import Assumption
 
-__all__ = ["GRAPH", "Knowledge", "gather", "possible"]
+__all__ = ["Knowledge", "gather", "possible"]
 
-# The source of the rows that keep hidden causes independent.
-GRAPH = "the graph"
-# Independence between hidden causes takes one product for each pair of their response types.
-MAX_INDEPENDENCE_ROWS = 1024
-# Fewer are worth their cost where they cannot make the bounds sharp, and none at less than the usual budget.
-MAX_PARTIAL_ROWS = 32
 # A shared rank takes one product for each pair of slots and of thresholds.
 MAX_RANK_ROWS = 20_000
 
@@ -43,7 +38,7 @@ class Knowledge:
     Attributes:
         unused: The variables about which something is known that no constraint holds.
         unused_lines: The `assume` lines among that.
-        thorough: Whether to add products that only narrow outer bounds, at the cost of branch and bound.
+        thorough: Whether to take overlapping hidden causes apart, which often brings in branch and bound.
     """
 
     expander: Expander
@@ -87,8 +82,11 @@ class Knowledge:
             pins = program.with_constraints(row for row in rows if exact or not row.sampled).presolved()[1]
             for name in coupled:
                 rows += self._coupling_rows(name, slots_of[name], atoms, pins, loose)
-        for district in dict.fromkeys(self.structure.district[name] for name in slots_of) if graph else ():
-            rows += self._independence_rows(district, slots_of, loose)
+        if graph and len(self.structure.causes) > 1:
+            mentioned = program.with_constraints(rows).mentioned(polynomials)
+            rows += self._cause_rows(
+                [index for index in mentioned if index in self.unknowns.patterns], polynomials, loose
+            )
         return program.with_constraints(rows), loose
 
     def _law_rows(self, name: str, slots: Sequence[int]) -> Iterator[Constraint]:
@@ -126,57 +124,20 @@ class Knowledge:
                 if i < k and j > m:
                     yield Constraint({tuple(sorted((one, other))): 1.0}, 0, 0, source, "never")
 
-    def _independence_rows(
-        self, district: Sequence[str], slots_of: Mapping[str, list[int]], loose: set[str]
+    def _cause_rows(
+        self, atoms: Sequence[int], polynomials: Sequence[Polynomial], loose: set[str]
     ) -> Iterator[Constraint]:
-        """Variables that only one hidden cause reaches are independent of all that it does not reach.
-
-        That is everything when each variable is reached by one of the district's causes or by all of them. In other
-        shapes the rows only narrow the outer bounds, and the ones kept are those that a root's known law makes linear.
-        """
-        causes = self.structure.causes_in(district)
-        if len(causes) < 2:
-            return
-        reach = {name: sum(name in cause for cause in causes) for name in district}
-        most, done = MAX_INDEPENDENCE_ROWS, set()
-        if any(1 < count < len(causes) for count in reach.values()):
-            loose.update(district)
-            most = MAX_PARTIAL_ROWS if self.thorough and self.expander.budget.scale >= 1 else 0
-            for own, rest in self._known_roots(district, slots_of):
-                done.add((own, rest))
-                yield from self._independent(own, rest)
-        for cause in causes:
-            own = tuple(
-                slot for name in district if name in cause and reach[name] == 1 for slot in slots_of.get(name, ())
-            )
-            rest = tuple(slot for name in district if name not in cause for slot in slots_of.get(name, ()))
-            if not own or not rest or not done.isdisjoint([(own, rest), (rest, own)]):
-                continue
-            done.add((own, rest))
-            if math.prod(self.unknowns.slots[slot].size for slot in own + rest) > most:
-                loose.update(district)
-                continue
-            yield from self._independent(own, rest)
-
-    def _known_roots(
-        self, district: Sequence[str], slots_of: Mapping[str, list[int]]
-    ) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
-        """The one slot of each variable whose law is known, and the slots that share no hidden cause with it."""
-        pins = Program(self.unknowns, self.constraints).presolved()[1]
-        for name in (name for name in district if len(slots_of.get(name, ())) == 1):
-            own, near = tuple(slots_of[name]), frozenset().union(*self.structure.causes_in([name]))
-            rest = tuple(slot for other in district if other not in near for slot in slots_of.get(other, ()))
-            small = math.prod(self.unknowns.slots[slot].size for slot in own + rest) <= MAX_INDEPENDENCE_ROWS
-            if rest and small and all(self.unknowns.atom(pattern) in pins for pattern in self._types(own)):
-                yield own, rest
-
-    def _independent(self, own: Sequence[int], rest: Sequence[int]) -> Iterator[Constraint]:
-        for left, right in itertools.product(self._types(own), self._types(rest)):
-            one, other, both = (unknown(self.unknowns.atom(pattern)) for pattern in (left, right, left + right))
-            yield Constraint(combine([(1, both), (-1, multiply(one, other))]), 0, 0, GRAPH)
-
-    def _types(self, slots: Sequence[int]) -> list[Pattern]:
-        return list(itertools.product(*([(slot, v) for v in range(self.unknowns.slots[slot].size)] for slot in slots)))
+        unknowns, atoms_of = self.unknowns, dict[str, list[int]]()
+        for atom in atoms:
+            atoms_of.setdefault(unknowns.slots[unknowns.patterns[atom][0][0]].variable, []).append(atom)
+        used = dict.fromkeys(unknowns.slots[slot].variable for slot in unknowns.slots_of(atoms))
+        scale = self.expander.budget.scale if self.thorough else 0.0
+        for group in (group for group in self.structure.joined(used) if group[2:]):
+            own = {atom for name in group for atom in atoms_of.get(name, ())}
+            products = (tuple(i for i in monomial if i in own) for part in polynomials for monomial in part)
+            rows, exact = cause_constraints(unknowns, self.structure.causes_in(group), sorted(own), products, scale)
+            loose.update(() if exact else group)
+            yield from rows
 
 
 def possible(chance: Polynomial, source: str, label: str = "") -> Constraint:

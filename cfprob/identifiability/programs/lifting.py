@@ -6,13 +6,13 @@ block's own constraints then hold within every type of the other, which ranges o
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from cfprob.identifiability.programs.blocks import Block
-from cfprob.identifiability.programs.polynomials import Polynomial, degree, unknowns_in
+from cfprob.identifiability.programs.polynomials import degree, unknowns_in
 from cfprob.identifiability.programs.program import Constraint
 
 __all__ = ["Lift", "lifts_of"]
@@ -36,14 +36,14 @@ class Lift:
 
 
 def lifts_of(
-    typed: Sequence[tuple[Block, np.ndarray]], polynomials: Sequence[Polynomial], equations: Sequence[Constraint]
+    typed: Sequence[tuple[Block, np.ndarray]], monomials: Iterable[tuple[int, ...]], equations: Sequence[Constraint]
 ) -> Iterator[Lift]:
     place, met = dict[int, int](), dict[int, np.ndarray]()
     for position, (block, types) in enumerate(typed):
         place.update(dict.fromkeys(block.atoms.tolist(), position))
         met.update(zip(block.atoms.tolist(), block.holds(types).T, strict=True))
     products: dict[tuple[int, int], dict[tuple[int, ...], np.ndarray]] = {}
-    for monomial in dict.fromkeys(monomial for part in polynomials for monomial in part if len(monomial) == 2):
+    for monomial in (monomial for monomial in monomials if len(monomial) == 2):
         if all(index in place for index in monomial) and place[monomial[0]] != place[monomial[1]]:
             first, second = sorted(monomial, key=place.__getitem__)
             pair = place[first], place[second]

@@ -98,6 +98,11 @@ class LinearProgram:
     def generated(self) -> bool:
         return not all(part.listed for part in self.parts)
 
+    @property
+    def spent(self) -> float:
+        """The share of the budget that has been used."""
+        return self.work / (MAX_WORK * self.budget.scale)
+
     def _build(self, limits: np.ndarray) -> None:
         typed = {atom for block in self.blocks for atom in block.atoms.tolist()}
         equations: list[tuple[dict[int, float], float, float]] = []
@@ -224,7 +229,7 @@ class LinearProgram:
             open_parts = [part for part in self.parts if not part.listed]
             if not open_parts:
                 return value
-            if value <= good_enough or self.work > MAX_WORK * self.budget.scale:
+            if value <= good_enough or self.spent > 1:
                 break
             before = self.highs.getNumCol()
             # No type can lower the objective by more than its reduced cost, since a block's weights sum to 1.

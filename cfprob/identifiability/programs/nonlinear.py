@@ -10,10 +10,12 @@ import numpy as np
 
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.blocks import Block
+from cfprob.identifiability.programs.causes import GRAPH
 from cfprob.identifiability.programs.lifting import Lift, lifts_of
 from cfprob.identifiability.programs.linear import ROUNDING, End, Infeasible
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.polynomials import Polynomial, degree
+from cfprob.identifiability.programs.products import Monomial, Products
 from cfprob.identifiability.programs.program import Budget, Constraint, Point, Program
 from cfprob.identifiability.programs.relaxation import local_constraints
 from cfprob.language.intervals import interval_of
@@ -29,6 +31,9 @@ ARITHMETIC = 1e-12
 MAX_TYPES = 5000
 # Past this many pairs of factors in products, the first node alone outlasts the budget.
 MAX_SIZE = 4000
+# SCIP's own local search ignores limits on work. It takes seconds on many variables, and on equations that repeat one
+# another, as independences do.
+MAX_LOCAL_VARIABLES, MAX_LOCAL_INDEPENDENCES, LOCAL_STEPS = 1000, 16, 100
 # The nodes allowed, times the size of the program: a few seconds.
 NODE_WORK = 250_000
 # The same for simplex steps, which matters where single nodes are slow.
@@ -57,20 +62,21 @@ class PolynomialProgram:
         self.unknowns, self.limits, self.floors, self.near, self.budget = program.unknowns, limits, floors, near, budget
         self.rows = [row for row in program.constraints if row.kind != "positive"]
         self.linear = program.linear
+        self.program, self.blocks = program, blocks
         self.typed = [(block, block.every_type()) for block in blocks if block.count <= MAX_TYPES]
-        wide = [atom for block in blocks if block.count > MAX_TYPES for atom in block.atoms.tolist()]
-        self.local, self.slack = local_constraints(self.unknowns, wide), 0.0
+        self.slack = 0.0
 
-    def minimise(self, objective: Objective, gap: float, node_share: float) -> End:
+    def minimise(self, objective: Objective, gap: float, node_share: float, known: float = math.inf) -> End:
+        """`known` is a value that some model has, so that only lower ones need be sought."""
         try:
-            return self._solve(objective, gap, node_share)
+            return self._solve(objective, gap, node_share, known)
         except Infeasible:
             if self.slack:
                 raise
             self.slack = ROUNDING
-            return self._solve(objective, gap, node_share)
+            return self._solve(objective, gap, node_share, known)
 
-    def _solve(self, objective: Objective, gap: float, node_share: float) -> End:
+    def _solve(self, objective: Objective, gap: float, node_share: float, known: float) -> End:
         polynomials = [*objective.polynomials, *(row.polynomial for row in self.rows if row.kind != "never")]
         size = sum(len(monomial) ** 2 // 2 for part in polynomials for monomial in part if len(monomial) > 1)
         if size > MAX_SIZE * max(self.budget.scale, 0.1) or not self.budget.seconds_left:
@@ -87,6 +93,12 @@ class PolynomialProgram:
             return End(-math.inf)
         model.setObjective(goal)
         model.hideOutput()
+        if known < math.inf:
+            model.setObjlimit(known - gap)
+            # All that is left is to raise the bound.
+            model.setParams({"nodeselection/bfs/stdpriority": 10**6, "constraints/nonlinear/branching/dualweight": 1.0})
+        independences = sum(row.source == GRAPH and degree(row.polynomial) > 1 for row in self.rows)
+        quick = independences <= MAX_LOCAL_INDEPENDENCES and model.getNVars() <= MAX_LOCAL_VARIABLES
         nodes = NODE_WORK * node_share * self.budget.scale / (size + model.getNVars() / 2 + model.getNConss() + 20)
         model.setParams(
             {
@@ -100,7 +112,8 @@ class PolynomialProgram:
                 "heuristics/undercover/freq": -1,
                 "heuristics/alns/freq": -1,
                 # Under linear constraints, local search has been done already.
-                "heuristics/subnlp/freq": -1 if self.linear else 1,
+                "heuristics/subnlp/freq": 1 if quick and not self.linear else -1,
+                "heuristics/subnlp/iterinit": LOCAL_STEPS,
                 "misc/catchctrlc": False,
                 "misc/usesymmetry": 0,
                 # SCIP fails when it must fix a factor of a cardinality constraint that presolve has made a sum.
@@ -123,6 +136,8 @@ class PolynomialProgram:
         except Exception:  # SCIP reports numerical trouble as a bare Exception; nothing has been proved.
             return End(-math.inf)
         if model.getStatus() == "infeasible":
+            if known < math.inf:
+                return End(known - gap)
             raise Infeasible
         bound = model.getDualbound() if model.getDualbound() > -LARGEST_QUOTIENT / 2 else -math.inf
         points = (self._point(solution, weights) for solution in model.getSols()[:5] if not self.local)
@@ -140,14 +155,26 @@ class PolynomialProgram:
 
     def _constrain(self, polynomials: Sequence[Polynomial]) -> list[list[Any]]:
         model, weights = self.model, []
+        read = set(self.program.mentioned([*polynomials, *(part for part, _ in self.floors)]))
+        atoms = [(block, atom) for block in self.blocks for atom in block.atoms.tolist() if atom in read]
+        self.local = local_constraints(self.unknowns, (atom for block, atom in atoms if block.count > MAX_TYPES))
         for block, types in self.typed:
             weights.append([self._new(0, 1) for _ in types])
             model.addCons(self.scip.quicksum(weights[-1]) == 1)
             for atom, met in zip(block.atoms.tolist(), block.holds(types).T, strict=True):
-                model.addCons(self._unknown(atom) == self.scip.quicksum(weights[-1][i] for i in np.flatnonzero(met)))
+                if atom in read:
+                    shares = (weights[-1][i] for i in np.flatnonzero(met))
+                    model.addCons(self._unknown(atom) == self.scip.quicksum(shares))
         equations = [row for row in self.rows if row.low == row.high and not self._allowance(row)]
-        bilinear = [part for part in polynomials if degree(part) == 2]
-        for lift in lifts_of(self.typed, bilinear, equations):
+        self.chains = Products(
+            self.unknowns, (atom for _, atom in atoms), [*polynomials, *(part for part, _ in self.floors)]
+        )
+        for monomial, (left, right) in self.chains.links.items():
+            model.addCons(self._product(monomial) == self._product(left) * self._product(right))
+        for one in self.chains.sums():
+            rest = self._product(one.total) - self.scip.quicksum(map(self._product, one.parts))
+            model.addCons(rest == 0 if one.complete else rest >= 0)
+        for lift in lifts_of(self.typed, self.chains.links, equations):
             self._lift(lift, [weights[position] for position in lift.blocks])
         for monomial in (
             monomial for row in self.rows if row.kind == "never" for monomial in row.polynomial if monomial
@@ -172,9 +199,7 @@ class PolynomialProgram:
                 for balance in balances:
                     model.addCons(total(float(v) * s for v, s in zip(balance, shares, strict=True) if v) == 0)
         for monomial, pairs in lift.products.items():
-            product = self.products[monomial] = self._new(0, 1)
-            model.addCons(product == total(joint[pairs]))
-            model.addCons(product == self._unknown(monomial[0]) * self._unknown(monomial[1]))
+            model.addCons(self._product(monomial) == total(joint[pairs]))
 
     def _new(self, low: float, high: float) -> Any:
         return self.model.addVar(lb=low if low > -math.inf else None, ub=high if high < math.inf else None)
@@ -184,10 +209,20 @@ class PolynomialProgram:
             self.variables[index] = self._new(*self.limits.get(index, self.unknowns.limits[index]))
         return self.variables[index]
 
+    def _product(self, atoms: Monomial) -> Any:
+        if len(atoms) == 1:
+            return self._unknown(atoms[0])
+        if atoms not in self.products:
+            self.products[atoms] = self._new(0, 1)
+        return self.products[atoms]
+
     def _expression(self, polynomial: Polynomial) -> Any:
-        factors = ([self.products[key]] if key in self.products else map(self._unknown, key) for key in polynomial)
-        terms = (self.scip.scip.Term(*own) for own in factors)
-        return self.scip.Expr(dict(zip(terms, polynomial.values(), strict=True)))
+        def term(monomial: Monomial) -> Any:
+            atoms = self.chains.atoms_in(monomial)
+            numbers = (self._unknown(index) for index in monomial if index not in atoms)
+            return self.scip.scip.Term(*[self._product(atoms)] if atoms else (), *numbers)
+
+        return self.scip.Expr({term(monomial): value for monomial, value in polynomial.items()})
 
     def _quotient(self, top: Any, bottom: Any, limits: Interval, stretch: float = 1.0) -> Any:
         quotient = self._new(max(limits[0], -LARGEST_QUOTIENT), min(limits[1], LARGEST_QUOTIENT))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -40,6 +40,10 @@ class Objective:
     def substituted(self, values: Mapping[int, float]) -> Objective:
         terms = tuple(term.substituted(values) for term in self.terms)
         return Objective(self.formula, terms, self.range, self.term_ranges)
+
+    def rewritten(self, rewrite: Callable[[Polynomial], Polynomial]) -> Objective:
+        """The same query, with each polynomial swapped for one that the constraints make equal to it."""
+        return replace(self, terms=tuple(Ratio(rewrite(t.top), rewrite(t.bottom)).reduced() for t in self.terms))
 
     def negated(self) -> Objective:
         return Objective(

@@ -1,9 +1,11 @@
 """What can be said of the outcome itself: the values that it can take, and its widest 80% range."""
 
 from bisect import bisect_left
+from contextlib import suppress
 
 from cfprob.errors import TooLarge
 from cfprob.findings import Interval
+from cfprob.identifiability.programs.linear import Infeasible
 from cfprob.identifiability.programs.objective import Objective, outcome_law
 from cfprob.identifiability.programs.polynomials import ONE, Polynomial, combine
 from cfprob.identifiability.programs.program import Budget
@@ -34,30 +36,28 @@ def _law(question: Question, options: Options) -> tuple[Solver, dict[float, Poly
 def possible_values(question: Question, options: Options) -> frozenset[float] | None:
     if support := support_of(question, options):
         return support
-    try:
-        solver, law, _ = _law(question, options)
-    except TooLarge:
-        return None
 
     def can_happen(chance: Polynomial) -> bool:
         ways = dict.fromkeys(solver.chance(chance), -1.0)
         return solver.minimise(Objective.of(ways, ONE, (-float(len(ways)), 0.0))).bound < -NEGLIGIBLE
 
-    return frozenset(value for value, chance in law.items() if can_happen(chance))
+    with suppress(TooLarge, Infeasible):
+        solver, law, _ = _law(question, options)
+        return frozenset(value for value, chance in law.items() if can_happen(chance))
+    return None
 
 
 def widest_interval80(question: Question, options: Options) -> Interval | None:
     """From the lowest possible 10% quantile to the highest possible 90%."""
-    try:
-        solver, law, condition = _law(question, options)
-    except TooLarge:
-        return None
-    values = list(law)
 
     def least_share(sign: int, top: float) -> float:
         below = combine((sign, chance) for value, chance in law.items() if value <= top)
         return sign * solver.minimise(Objective.of(below, condition, UNIT if sign > 0 else (-1.0, 0.0))).bound
 
-    low = bisect_left(values[:-1], CENTRAL_80[0] - SHARE_ROUNDING, key=lambda value: least_share(-1, value))
-    high = bisect_left(values[:-1], CENTRAL_80[1] - SHARE_ROUNDING, key=lambda value: least_share(1, value))
-    return values[low], values[high]
+    with suppress(TooLarge, Infeasible):
+        solver, law, condition = _law(question, options)
+        values = list(law)
+        low = bisect_left(values[:-1], CENTRAL_80[0] - SHARE_ROUNDING, key=lambda value: least_share(-1, value))
+        high = bisect_left(values[:-1], CENTRAL_80[1] - SHARE_ROUNDING, key=lambda value: least_share(1, value))
+        return values[low], values[high]
+    return None

@@ -7,8 +7,10 @@ in the law of the response types. Districts are independent, which makes any pro
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -34,6 +36,7 @@ from cfprob.inference.options import Options
 __all__ = [
     "Budget",
     "Constraint",
+    "Ears",
     "Mixture",
     "Pattern",
     "Point",
@@ -48,22 +51,33 @@ __all__ = [
 # The largest matrix in which to look for a polynomial, and the rounding in that search.
 MAX_SPAN_CELLS = 200_000
 SPAN_ROUNDING = 1e-12
+# A selected cell is paired with the most alike of this many earlier ones.
+MAX_PARTNERS = 64
 
 Pattern = tuple[tuple[int, int], ...]
 """Sorted pairs of a slot's number and the position of a value in its variable's domain."""
+Ears = tuple[Pattern, ...]
+"""A response type for each of the hidden causes that have been taken apart from the rest of a district."""
 
 
 class Slot(NamedTuple):
+    """Where hidden causes have been taken apart, the entry is for the cases that have the `given` types."""
+
     variable: str
     setting: tuple[float, ...]
     size: int
     copy: int = 0
+    given: Ears | None = None
 
 
 class Unknowns:
-    """Numbers the slots and the unknowns. An unknown is an atom, or a plain number with limits."""
+    """Numbers the slots and the unknowns. An unknown is an atom, or a plain number with limits.
 
-    def __init__(self) -> None:
+    `variables` lists causes before effects, and `order` gives the place of each.
+    """
+
+    def __init__(self, variables: Iterable[str]) -> None:
+        self.order = {name: place for place, name in enumerate(variables)}
         self.slots: list[Slot] = []
         self.patterns: dict[int, Pattern] = {}
         self.limits: list[Interval] = []
@@ -93,6 +107,12 @@ class Unknowns:
             return self.number(*self.limits[index])
         return self.atom((self.slot(self.slots[slot]._replace(copy=1)), value) for slot, value in self.patterns[index])
 
+    def types(self, slots: Sequence[int]) -> list[Pattern]:
+        return list(itertools.product(*([(slot, v) for v in range(self.slots[slot].size)] for slot in slots)))
+
+    def type_count(self, slots: Iterable[int]) -> int:
+        return math.prod(self.slots[slot].size for slot in slots)
+
     def slots_of(self, indices: Iterable[int]) -> list[int]:
         return sorted({slot for index in indices for slot, _ in self.patterns.get(index, ())})
 
@@ -105,6 +125,7 @@ class Constraint:
         source: The piece of knowledge that it comes from, in words.
         kind: `sample` holds only up to chance. `likelihood` is no constraint, and only carries a count. `never` forbids
             a monomial outright. `positive` keeps a condition possible. `derived` follows from the other constraints.
+            `optional` does too, and is worth keeping only if it turns out to be linear.
         count: The cases in a sample whose likelihood has the polynomial as a factor. `low` is then its best fit.
         freedom: Its share of the sample's degrees of freedom.
         stratum: Counts with the same stratum are one draw, and are never judged apart.
@@ -114,7 +135,7 @@ class Constraint:
     low: float
     high: float
     source: str
-    kind: Literal["exact", "sample", "likelihood", "never", "positive", "derived"] = "exact"
+    kind: Literal["exact", "sample", "likelihood", "never", "positive", "derived", "optional"] = "exact"
     label: str = ""
     scale: Polynomial | None = None
     count: float = 0.0
@@ -220,6 +241,15 @@ class Program:
             waiting = unsettled if len(pins) > before else []
         return self.with_constraints(_linearised(row, pins) for row in rows), pins
 
+    def without_products(self, polynomial: Polynomial) -> Polynomial:
+        """The polynomial, with an unknown in place of each product that an equation says is a multiple of it."""
+        stand_ins: dict[tuple[int, ...], Polynomial] = {}
+        for row in (row for row in self.constraints if len(row.polynomial) == 2 and row.low == row.high == 0):
+            (single, weight), (product, other) = sorted(row.polynomial.items(), key=lambda term: len(term[0]))
+            if len(single) == 1 < len(product):
+                stand_ins[product] = {single: -weight / other}
+        return combine((value, stand_ins.get(monomial, {monomial: 1.0})) for monomial, value in polynomial.items())
+
     def settled(self, polynomial: Polynomial) -> Polynomial:
         """The polynomial's value, if some weighted sum of the equations gives it; otherwise the polynomial."""
         rows = [row for row in self.constraints if row.low == row.high and degree(row.polynomial)]
@@ -265,12 +295,15 @@ def selected_pairs(constraints: Iterable[Constraint]) -> Iterator[tuple[Constrai
 
     The ratio still binds as that chance nears zero, where the cells' own constraints stop doing so.
     """
-    latest: dict[tuple[int, int], Constraint] = {}
+    sharing: dict[tuple[int, int], deque[tuple[Constraint, set[int]]]] = {}
     for row in (row for row in constraints if row.scale and row.low and row.polynomial):
-        for index in sorted(set.intersection(*map(set, row.polynomial))):
-            other, latest[id(row.scale), index] = latest.get((id(row.scale), index)), row
-            if other is not None:
-                yield row, other, Ratio(row.polynomial, other.polynomial).reduced()
+        factors, partners = set.intersection(*map(set, row.polynomial)), dict[Constraint, None]()
+        for index in sorted(factors):
+            earlier = sharing.setdefault((id(row.scale), index), deque(maxlen=MAX_PARTNERS))
+            if earlier:
+                partners[max(earlier, key=lambda other: len(factors & other[1]))[0]] = None
+            earlier.append((row, factors))
+        yield from ((row, other, Ratio(row.polynomial, other.polynomial).reduced()) for other in partners)
 
 
 def in_proportion(ratio: Ratio, top: Polynomial, bottom: Polynomial, source: str) -> Constraint:

@@ -9,14 +9,17 @@ from dataclasses import dataclass, replace
 
 from cfprob.errors import ModelRefuted, TooLarge, listed
 from cfprob.identifiability.programs.blocks import blocks_of
+from cfprob.identifiability.programs.causes import GRAPH
 from cfprob.identifiability.programs.knowledge import Knowledge
 from cfprob.identifiability.programs.linear import MAX_LISTED, ROUNDING, Infeasible
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.polynomials import ONE, unknown, value_at
 from cfprob.identifiability.programs.program import Budget, Constraint, Program
+from cfprob.identifiability.programs.real_models import models_near_samples
 from cfprob.identifiability.programs.region import chi_square_quantile, region_of
 from cfprob.identifiability.programs.relaxation import relaxed_program
 from cfprob.identifiability.programs.solving import Solver
+from cfprob.identifiability.programs.structure import Structure
 from cfprob.inference.conflicts import smallest_conflict
 
 __all__ = ["FALSE_ALARMS", "Reconciled", "freedom_of", "reconcile"]
@@ -69,7 +72,7 @@ def reconcile(knowledge: Knowledge, budget: Budget, quick: bool = False) -> Reco
         FALSE_ALARMS / max(len(parts), 1),
     )
     for part in (part for part in parts if not (quick and _passes_relaxed(part, budget))):
-        fit, samples = _fit(part, budget, alarms), [row for row in part.constraints if row.sampled]
+        fit, samples = _fit(part, budget, alarms, knowledge.structure), [row for row in part.constraints if row.sampled]
         if fit.refuted:
             raise ModelRefuted(_refutation(part, budget, alarms))
         tables = _sources_text(row.source for row in samples)
@@ -131,7 +134,8 @@ def _deviance(part: Program, values: dict[int, float]) -> float:
     return sum(2 * row.count * math.log(row.low / share) if share > 0 else math.inf for row, share in shares)
 
 
-def _fit(part: Program, budget: Budget, alarms: float) -> _Fit:
+def _fit(part: Program, budget: Budget, alarms: float, structure: Structure | None = None) -> _Fit:
+    """With the `structure`, local search steps in where branch and bound finds no model."""
     limit = chi_square_quantile(freedom_of(part), alarms) + (SPARSE_INFLATION - 1) * freedom_of(part)
     if not part.mentioned():
         exact = [row for row in part.constraints if not row.sampled]
@@ -154,6 +158,8 @@ def _fit(part: Program, budget: Budget, alarms: float) -> _Fit:
             if solver.impossible_condition():
                 return _Fit(refuted=True)
             end = solver.minimise(Objective.of(region.deviance))
+            if structure and end.bound <= limit < end.value and (near := _local_fit(structure, part, limit, budget)):
+                return near
             if end.bound <= limit < end.value:
                 solver.node_share = 1.0
                 end = solver.minimise(Objective.of(region.deviance))
@@ -172,6 +178,14 @@ def _fit(part: Program, budget: Budget, alarms: float) -> _Fit:
     except TooLarge:
         pass
     return fit
+
+
+def _local_fit(structure: Structure, part: Program, limit: float, budget: Budget) -> _Fit | None:
+    stated = part.with_constraints(row for row in part.constraints if row.source != GRAPH)
+    for model in models_near_samples(structure, stated, budget):
+        if (deviance := _deviance(part, model.point.values)) <= limit:
+            return _Fit(False, max(deviance, 0.0), model.point.values)
+    return None
 
 
 def _sources_text(names: Iterable[str]) -> str:

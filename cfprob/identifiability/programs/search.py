@@ -23,6 +23,8 @@ from cfprob.model.relabelling import readable
 
 __all__ = ["Search", "compile_question", "open_search"]
 
+# A table that no model fits is nearly always found out in the first nodes.
+FEASIBILITY_WORK_SHARE = 0.1
 CONDITION = "the condition"
 UNSEEN_CONDITION = (
     "no case in the samples could have met the condition, so the bounds rest on the rest of the knowledge alone"
@@ -72,16 +74,24 @@ def compile_question(question: Question, budget: Budget) -> tuple[Knowledge, Obj
 
 
 def open_search(
-    question: Question, knowledge: Knowledge, objective: Objective, budget: Budget, extra: Sequence[Polynomial] = ()
+    question: Question,
+    knowledge: Knowledge,
+    objective: Objective,
+    budget: Budget,
+    extra: Sequence[Polynomial] = (),
+    misfit: bool = False,
 ) -> Search:
-    """`extra` holds any other polynomials that will be optimised. Raises `ModelRefuted` and `ImpossibleEvidence`."""
+    """`extra` holds any other polynomials that will be optimised. Raises `ModelRefuted` and `ImpossibleEvidence`.
+
+    `misfit` says that a longer search has already shown that no model fits the knowledge as it stands.
+    """
 
     def attempt(known: Knowledge) -> Search | None:
         with suppress(Infeasible):
             return _open(known, objective, budget, extra)
         return None
 
-    search = attempt(knowledge)
+    search = None if misfit else attempt(knowledge)
     if search is None or (row := search.solver.impossible_condition()) and row.source != CONDITION:
         mended = reconcile(knowledge, budget)
         search = attempt(mended.knowledge)
@@ -122,6 +132,7 @@ def _open(knowledge: Knowledge, objective: Objective, budget: Budget, extra: Seq
     conditions = [possible(term.bottom, CONDITION) for term in objective.terms]
     solver = Solver(main.with_constraints([*main.constraints, *conditions]), polynomials, budget)
     if not solver.program.linear and not solver.impossible_condition():
+        solver.node_share = FEASIBILITY_WORK_SHARE
         solver.some_model()
     return Search(knowledge, objective, main, solver, rest, loose)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -47,8 +48,12 @@ FLOOR = 1e-5
 NUDGE = 1e-7
 # Each range takes two linear programs.
 MAX_RANGES = 400
+# Where there are more factors than that, or each takes column generation, only the most used get a range.
+MOST_USED_SHARE = 0.1
+RANGE_WORK_SHARE = 0.02
 MAX_CORNERS = 64
 MAX_RATIO_STEPS = 50
+BRANCHING = "polynomial program in SCIP"
 
 
 class Solver:
@@ -57,6 +62,9 @@ class Solver:
     `polynomials` are those that objectives will be made of. `gap` and `node_share` say when branch and bound stops.
     `methods` gathers the names of the methods used.
     """
+
+    program: Program
+    pins: dict[int, float]
 
     def __init__(
         self,
@@ -68,11 +76,19 @@ class Solver:
     ) -> None:
         self.budget, self.gap, self.indices = budget, gap, program.mentioned(polynomials)
         self.methods, self.limits = dict[str, None](), dict[int, Interval]()
-        self.node_share = node_share
+        self.node_share, self._ranged = node_share, set[int]()
         self._load(program)
-        if not self.program.linear and self._narrow([row.polynomial for row in self.program.constraints]):
+        # Fixing an unknown makes more rows linear, and those may fix more.
+        while not self.program.linear and self._narrow([row.polynomial for row in self.program.constraints]):
             fixed = (Constraint(unknown(index), value, value, "", "derived") for index, value in self.pins.items())
             self._load(self.program.with_constraints([*self.program.constraints, *fixed]))
+            self._ranged.clear()
+        kept = (row for row in self.program.constraints if row.kind != "optional" or degree(row.polynomial) <= 1)
+        self.program = self.program.with_constraints(kept)
+
+    @property
+    def branched(self) -> bool:
+        return BRANCHING in self.methods
 
     def _load(self, program: Program) -> None:
         self.program, self.pins = program.presolved()
@@ -82,9 +98,15 @@ class Solver:
 
     def _narrow(self, polynomials: Sequence[Polynomial]) -> bool:
         """Find the range of each unknown in a product. Returns whether that fixed any."""
-        factors = unknowns_in({m: 1.0 for m in part if len(m) > 1} for part in polynomials)
-        fresh, before = [index for index in factors if index not in self.limits], len(self.pins)
-        for index in fresh if len(fresh) <= MAX_RANGES * max(self.budget.scale, 0.25) else ():
+        uses = Counter(index for part in polynomials for monomial in part if len(monomial) > 1 for index in monomial)
+        fresh, before = [index for index, _ in uses.most_common() if index not in self._ranged], len(self.pins)
+        most = MAX_RANGES * max(self.budget.scale, 0.25)
+        for index in (
+            fresh if len(fresh) <= most and not self.linear.generated else fresh[: int(most * MOST_USED_SHARE)]
+        ):
+            if self.linear.generated and self.linear.spent > RANGE_WORK_SHARE:
+                break
+            self._ranged.add(index)
             (low, high), (least, most) = self._linear_range(unknown(index)), self.program.unknowns.limits[index]
             self.limits[index] = low, high = max(low, least), min(max(low, high), most)
             if high - low <= NEGLIGIBLE and not self._delicate:
@@ -154,11 +176,11 @@ class Solver:
         )
         return (lower.value, -upper.value) if lower.point and upper.point else objective.range
 
-    def minimise(self, objective: Objective) -> End:
+    def minimise(self, objective: Objective, known: float = math.inf) -> End:
+        """`known` is a value that some model has. Branch and bound then looks only below it."""
         objective = objective.substituted(self.pins)
         if not self.program.linear:
-            terms = (Ratio(*map(self.program.settled, (term.top, term.bottom))).reduced() for term in objective.terms)
-            objective = replace(objective, terms=tuple(terms))
+            objective = objective.rewritten(self.program.settled)
         if objective.as_ratio(1) is None:
             self._narrow([*objective.polynomials, *_quotient_products(objective)])
             objective = objective.substituted(self.pins)
@@ -169,7 +191,7 @@ class Solver:
             self.methods["column generation in HiGHS" if self.linear.generated else "linear program in HiGHS"] = None
             end = self._least_ratio(ratio)
         else:
-            end = self._least_polynomial(objective, ratio)
+            end = self._least_polynomial(objective, ratio, known)
         if end.point and not all(_happens(chance, end.point) for _, chance in self._conditions):
             point = Point.blend([end.point, self._centre[0]], [1 - NUDGE, NUDGE]) if self.program.linear else None
             moved = objective.at(point.values) if point else math.nan
@@ -197,8 +219,8 @@ class Solver:
             )
         return replace(min(ends, key=lambda end: end.value), bound=min(end.bound for end in ends))
 
-    def _least_polynomial(self, objective: Objective, ratio: Ratio | None) -> End:
-        self.methods["polynomial program in SCIP"] = None
+    def _least_polynomial(self, objective: Objective, ratio: Ratio | None, known: float) -> End:
+        self.methods[BRANCHING] = None
         objective = replace(objective, term_ranges=tuple(map(self._term_range, objective.terms, objective.term_ranges)))
         bound = max(objective.range[0], interval_of(objective.formula, lambda n: objective.term_ranges[int(n.name)])[0])
         if not self.linear.feasible:
@@ -206,7 +228,7 @@ class Solver:
         end, centre = End(bound), self._centre[0]
         if self.program.linear:
             end = descend(self.linear, objective, centre, bound, self.gap)
-        elif ratio:
+        elif ratio := ratio or objective.rewritten(self.program.without_products).as_ratio(1):
             relaxed = self._least_ratio(ratio)
             real = relaxed.point and all(
                 row.miss(relaxed.point.values) <= NEGLIGIBLE for row in self.program.constraints
@@ -214,7 +236,7 @@ class Solver:
             real = real and all(_happens(chance, relaxed.point) for _, chance in self._conditions)
             end = replace(relaxed if real else end, bound=max(bound, relaxed.bound))
         magnified = any(degree(term.bottom) or _largest(term.top) * DELICATE > self.gap for term in objective.terms)
-        if end.value <= end.bound + self.gap or self._delicate and magnified:
+        if min(end.value, known) <= end.bound + self.gap or self._delicate and magnified:
             return end
         floors = [(chance, FLOOR * value_at(chance, centre.values)) for _, chance in self._conditions]
         search = PolynomialProgram(
@@ -222,9 +244,8 @@ class Solver:
         )
         width = objective.range[1] - objective.range[0]
         try:
-            found = search.minimise(
-                replace(objective, range=(end.bound, math.inf)), self.gap * min(max(width, 1), 1e3), self.node_share
-            )
+            gap = self.gap * min(max(width, 1), 1e3)
+            found = search.minimise(replace(objective, range=(end.bound, math.inf)), gap, self.node_share, known)
         except Infeasible:
             if end.point or floors and self._feasible_without_floors(search):
                 return end

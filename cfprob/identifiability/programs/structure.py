@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cfprob.model.scm import SCM
 
-__all__ = ["Structure", "linked_groups"]
+__all__ = ["Structure", "causes_among", "linked_groups"]
 
 Member = TypeVar("Member", bound=Hashable)
 
@@ -32,6 +32,13 @@ def linked_groups(links: Iterable[Iterable[Member]]) -> list[list[Member]]:
     for member in list(leader):
         groups.setdefault(leader_of(member), []).append(member)
     return list(groups.values())
+
+
+def causes_among(causes: Iterable[frozenset[str]], names: Iterable[str]) -> list[frozenset[str]]:
+    """What each cause reaches of these variables, less any cause that then lies within another."""
+    kept = frozenset(names)
+    reached = {cause & kept for cause in causes}
+    return sorted((one for one in reached if one and not any(one < other for other in reached)), key=sorted)
 
 
 class Structure:
@@ -68,9 +75,7 @@ class Structure:
             reach[name] = frozenset().union(*below) if name in self.projected else frozenset([name])
         sharers = [*_cliques(self.model.confounded), *([name] for name in self.projected)]
         reached = {frozenset().union(*(reach[name] for name in group)) for group in sharers}
-        return sorted(
-            (one for one in reached if len(one) > 1 and not any(one < other for other in reached)), key=sorted
-        )
+        return causes_among((one for one in reached if len(one) > 1), self.parents)
 
     def joined(self, names: Collection[str]) -> list[list[str]]:
         """These variables, grouped by the hidden causes that they share among themselves."""

@@ -10,10 +10,11 @@ import numpy as np
 
 from cfprob.identifiability.programs.expansion import distinct_rows, law_table
 from cfprob.identifiability.programs.hidden_states import Draw
-from cfprob.identifiability.programs.program import Mixture, Point, Slot
-from cfprob.identifiability.programs.structure import Structure
+from cfprob.identifiability.programs.program import Ears, Mixture, Point, Slot
+from cfprob.identifiability.programs.structure import Structure, causes_among
 from cfprob.language import trees
 from cfprob.language.trees import Constant, Expression, Lookup, Name, Operation, Statement
+from cfprob.model.domains import Domain
 from cfprob.model.mechanisms import Law
 from cfprob.model.scm import SCM
 
@@ -51,6 +52,8 @@ class _Writer:
         self.draws = draws
         self.structure, self.variables, self.slots = structure, structure.model.variables, list(slots)
         self.taken, self.mixtures = set(self.variables), dict[tuple[str, ...], list[Mixture]]()
+        # For each variable's slots: a noise, and the slot's value in each of its states.
+        self.read: dict[str, dict[int, tuple[str, np.ndarray]]] = {}
         for mixture in point.mixtures:
             self.mixtures.setdefault(structure.district[slots[mixture.slots[0]].variable], []).append(mixture)
 
@@ -110,33 +113,59 @@ class _Writer:
         mixtures = [*self.mixtures.get(district, ())]
         if district[0] not in self.structure.free:
             mixtures += self._unread_laws(district[0], mixtures)
+        for names, own in self._parts(district, mixtures):
+            yield from self._noises(names, own)
+        for name in district:
+            domain, entries = self.variables[name].domain, dict[tuple[float, ...], dict[Ears, Expression]]()
+            for slot, (noise, column) in self.read.get(name, {}).items():
+                steps = _steps(noise, _constants(domain, column))
+                entries.setdefault(self.slots[slot].setting, {})[self.slots[slot].given or ()] = steps
+            default = Constant(domain.decode(domain.codes[0]))
+            chosen = {setting: self._by_ears(options, default) for setting, options in entries.items()}
+            yield trees.EquationLine(name, self._table(name, chosen, default))
+
+    def _parts(self, district: Sequence[str], mixtures: Sequence[Mixture]) -> Iterator[tuple[list[str], list[Mixture]]]:
+        """The independent parts of a district: each ear that was taken off, and what causes join of the rest."""
+        slots = [self.slots[slot] for mixture in mixtures for slot in mixture.slots]
+        used, peeled = {slot.variable for slot in slots}, {slot.variable for slot in slots if slot.given is not None}
+        ears = {frozenset(self.slots[s].variable for s, _ in ear) for slot in slots for ear in slot.given or ()}
+        rest = self.structure.joined([name for name in district if name in used.difference(*ears)])
+        for part in (*sorted(ears, key=sorted), *rest):
+            firsts = ((mixture, self.slots[mixture.slots[0]]) for mixture in mixtures)
+            own = [m for m, s in firsts if s.variable in part and (s.given is not None or s.variable not in peeled)]
+            yield [name for name in district if name in part], own
+
+    def _noises(self, names: Sequence[str], mixtures: Sequence[Mixture]) -> Iterator[Statement]:
+        """The noises of one part. Notes in `read` which of them each slot reads."""
         weights, columns = _glued(mixtures)
-        own = {
-            name: {self.slots[s].setting: c for s, c in columns.items() if self.slots[s].variable == name}
-            for name in district
-        }
-        noises = dict.fromkeys(district, (self._fresh(district), np.arange(len(weights))))
-        shared, law = noises[district[0]][0], _categorical(weights)
-        if apart := self._independent_groups(district, own, len(weights)):
-            names = [self._fresh(group) for group in apart]
+        own = {name: {s: c for s, c in columns.items() if self.slots[s].variable == name} for name in names}
+        shared = self._fresh(names)
+        noises = dict.fromkeys(names, (shared, np.arange(len(weights))))
+        if apart := self._independent_groups(own, len(weights)):
+            roots = [self._fresh(group) for group in apart]
             states = [same for _, same in apart.values()]
-            for noise, (group, (first, same)) in zip(names, apart.items(), strict=True):
+            for noise, (group, (first, same)) in zip(roots, apart.items(), strict=True):
                 yield from _noise_lines(noise, _categorical(np.bincount(same, weights)))
                 noises.update(dict.fromkeys(group, (noise, first)))
             keys = tuple(itertools.product(*(range(same.max() + 1) for same in states)))
             given = (weights * np.equal(np.array(states).T, key).all(axis=1) for key in keys)
             rows = tuple(_categorical(row if row.any() else weights) for row in given)
-            yield from _noise_lines(shared, Lookup(tuple(Name(n, backticked=True) for n in names), keys, rows))
+            yield from _noise_lines(shared, Lookup(tuple(Name(n, backticked=True) for n in roots), keys, rows))
             yield trees.CouplingLine(shared, "rank")
         elif len(weights) > 1:
-            yield from _noise_lines(shared, law)
-        for name in district:
-            (noise, examples), domain = noises[name], self.variables[name].domain
-            steps = {
-                setting: _steps(noise, [domain.decode(c) for c in domain.codes[column[examples]]])
-                for setting, column in own[name].items()
-            }
-            yield trees.EquationLine(name, self._table(name, steps, Constant(domain.decode(domain.codes[0]))))
+            yield from _noise_lines(shared, _categorical(weights))
+        for name, (noise, examples) in noises.items():
+            self.read[name] = {slot: (noise, column[examples]) for slot, column in own[name].items()}
+
+    def _by_ears(self, options: Mapping[Ears, Expression], default: Expression) -> Expression:
+        """The option for the types that the ears' noises give."""
+        if () in options or not options:
+            return options.get((), default)
+        ear = [slot for slot, _ in next(iter(options))[0]]
+        noises, columns = zip(*(self.read[self.slots[slot].variable][slot] for slot in ear), strict=True)
+        types = (tuple(zip(ear, values, strict=True)) for values in np.transpose(columns).tolist())
+        branches = ({ears[1:]: option for ears, option in options.items() if ears[0] == own} for own in types)
+        return _steps(noises[0], [self._by_ears(branch, default) for branch in branches])
 
     def _drawn(self, district: Sequence[str], draws: Sequence[Draw]) -> Iterator[Statement]:
         """A noise for each hidden cause, and response types that are drawn given the causes that reach a variable."""
@@ -153,18 +182,18 @@ class _Writer:
             yield from _noise_lines(noise, Lookup(read, tuple(laws), tuple(laws.values())))
             yield trees.CouplingLine(noise, "rank")
             for slot, values in zip(draw.slots, draw.types[used].T, strict=True):
-                entries[name][self.slots[slot].setting] = _steps(noise, list(map(domain.decode, domain.codes[values])))
+                entries[name][self.slots[slot].setting] = _steps(noise, _constants(domain, values))
         for name, steps in entries.items():
             domain = self.variables[name].domain
             yield trees.EquationLine(name, self._table(name, steps, Constant(domain.decode(domain.codes[0]))))
 
     def _independent_groups(
-        self, district: Sequence[str], own: Mapping[str, Mapping[tuple[float, ...], np.ndarray]], states: int
+        self, own: Mapping[str, Mapping[int, np.ndarray]], states: int
     ) -> dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]]:
         """Where several hidden causes matter: the variables that only one reaches, and their different types."""
-        causes, groups = self.structure.causes_in(district), {}
+        causes, groups = causes_among(self.structure.causes, own), {}
         for cause in causes:
-            group = tuple(name for name in district if [other for other in causes if name in other] == [cause])
+            group = tuple(name for name in own if [other for other in causes if name in other] == [cause])
             first, same = distinct_rows([column for name in group for column in own[name].values()], states)
             if len(first) > 1:
                 groups[group] = first, same
@@ -188,6 +217,10 @@ class _Writer:
         return name
 
 
+def _constants(domain: Domain, positions: np.ndarray) -> list[Constant]:
+    return [Constant(domain.decode(code)) for code in domain.codes[positions]]
+
+
 def _noise_lines(name: str, weights: Expression) -> list[Statement]:
     return [trees.HiddenLine(name), trees.LawLine(name, Operation("Categorical", (weights,)))]
 
@@ -206,13 +239,13 @@ def _glued(mixtures: Sequence[Mixture]) -> tuple[np.ndarray, dict[int, np.ndarra
     return np.diff(cuts), columns
 
 
-def _steps(noise: str, values: Sequence[float | str]) -> Expression:
+def _steps(noise: str, values: Sequence[Expression]) -> Expression:
     """The value for each state of the noise. Among many states there is a test only where it changes."""
     operands: list[Expression] = []
     for state, (value, following) in enumerate(itertools.pairwise(values)):
         if value != following:
-            operands += [Constant(value), Operation("<=", (Name(noise, backticked=True), Constant(state)))]
+            operands += [value, Operation("<=", (Name(noise, backticked=True), Constant(state)))]
     if len(operands) > 2 and len(values) <= MAX_LISTED_STATES:
         keys = tuple((state,) for state in range(len(values)))
-        return Lookup((Name(noise, backticked=True),), keys, tuple(map(Constant, values)))
-    return Operation("if", (*operands, Constant(values[-1]))) if operands else Constant(values[-1])
+        return Lookup((Name(noise, backticked=True),), keys, tuple(values))
+    return Operation("if", (*operands, values[-1])) if operands else values[-1]

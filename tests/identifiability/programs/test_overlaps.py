@@ -5,22 +5,14 @@ from functools import cache
 from itertools import product
 
 import numpy as np
-import pytest
 from pytest import approx
 
 from cfprob.gate import ask
-from cfprob.identifiability.programs import knowledge
 from cfprob.model.scm import SCM
 from tests.identifiability.programs.asking import bound, counts
 
 CHAIN = "a -> b -> d\nc -> d\na <-> b\nb <-> d\nd <-> c\n"
 CELLS = list(product((0, 1), repeat=4))
-
-
-@pytest.fixture(autouse=True)
-def linear_relaxation_only(monkeypatch):
-    """Branch and bound would take seconds here, and the bounds under test do not need it."""
-    monkeypatch.setattr(knowledge, "MAX_PARTIAL_ROWS", 0)
 
 
 @cache

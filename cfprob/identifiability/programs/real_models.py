@@ -1,4 +1,4 @@
-"""Local search for real models near the outer bounds, where a district's hidden causes overlap.
+"""Local search for real models: near the outer bounds, or near samples that no model fits.
 
 The constraints' misses and the distance to a bound make one least-squares problem, in which the distance counts for
 less and less. Each parameter is the square of a free number, so that the search can reach zero and stay in its simplex.
@@ -7,7 +7,7 @@ less and less. Each parameter is the square of a free number, so that the search
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -22,13 +22,15 @@ from cfprob.identifiability.programs.program import Budget, Point, Program
 from cfprob.identifiability.programs.structure import Structure
 from cfprob.language.evaluation import evaluate
 
-__all__ = ["RealModel", "real_models"]
+__all__ = ["RealModel", "models_near_samples", "real_models"]
 
 # The states of each hidden cause in successive starts. A larger budget goes round again.
 STATES = (3, 4, 6)
 # The weight on the distance to the bound, stage by stage, and the steps in each stage.
 PULLS = (0.1, 0.03, 0.01, 0.002)
 STEPS = 20
+# Meeting the constraints at the end usually takes a few steps, and is given many, since all else is lost without it.
+SETTLING_STEPS = 100
 # A model within this share of the bounds' width may well reach the bound, and is given some more stages.
 CLOSE, LAST_STAGES = 0.01, 4
 # Each stage first adds this much noise for each unit of its weight, since a parameter at zero would stay there.
@@ -54,34 +56,64 @@ DIFFERENCE_STEP = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class RealModel:
+    """It is `complete` if it also fits the knowledge that does not bear on the query, and so can be a witness."""
+
     value: float
     point: Point
-    draws: tuple[Draw, ...]
+    draws: tuple[Draw, ...] = ()
+    complete: bool = True
 
 
 def real_models(
-    structure: Structure, program: Program, objective: Objective, bounds: Interval, near: float, budget: Budget
-) -> tuple[RealModel, RealModel] | None:
-    """The lowest and the highest model found. The search for an end stops once it is `near` its bound."""
-    rng, found = np.random.default_rng(budget.seed), list[RealModel]()
-    indices = program.mentioned(objective.polynomials)
+    structure: Structure,
+    program: Program,
+    objective: Objective,
+    bounds: Interval,
+    near: float,
+    known: Sequence[RealModel],
+    budget: Budget,
+) -> list[RealModel]:
+    """More models than the `known` ones. The search for an end stops once any model is `near` its bound."""
+    found = list[RealModel]()
+    unit = max(bounds[1] - bounds[0], near / PULLS[-1]) if math.isfinite(bounds[1] - bounds[0]) else 1.0
+    rng = np.random.default_rng(budget.seed)
+    for bound, side in zip(bounds, (-1, 1), strict=True):
+        for fit in _starts(structure, program, objective, budget.scale, budget, rng):
+            if any(side * (bound - model.value) <= near for model in (*known, *found)):
+                break
+            with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+                found += fit.towards(bound, side, unit)
+    return found
+
+
+def models_near_samples(structure: Structure, program: Program, budget: Budget) -> Iterator[RealModel]:
+    """Models that meet the exact constraints, each at a local minimum of the samples' chi-square."""
+    rng = np.random.default_rng(budget.seed)
+    for fit in _starts(structure, program, Objective.of({}), max(budget.scale, 1), budget, rng):
+        found = []
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            found = fit.near_samples()
+        yield from found
+
+
+def _starts(
+    structure: Structure, program: Program, objective: Objective, scale: float, budget: Budget, rng: np.random.Generator
+) -> Iterator[_Fit]:
+    """As many searches as the work allows."""
+    indices, work = program.mentioned(objective.polynomials), MAX_WORK * scale
     sides = [*objective.polynomials, *(row.polynomial for row in program.constraints)]
     overhead = STEP_OVERHEAD + FACTOR_COST * sum(len(side) * degree(side) for side in sides) + len(indices) * len(sides)
-    if STEPS_PER_START * (overhead + len(indices) ** 2) > MAX_WORK * budget.scale:
-        return None
-    unit = max(bounds[1] - bounds[0], near / PULLS[-1]) if math.isfinite(bounds[1] - bounds[0]) else 1.0
-    for bound, side in zip(bounds, (-1, 1), strict=True):
-        work = MAX_WORK * budget.scale
-        for start in range(math.ceil(len(STATES) * budget.scale)):
-            if any(side * (bound - model.value) <= near for model in found) or not budget.seconds_left:
-                break
-            with suppress(TooLarge, np.linalg.LinAlgError), np.errstate(all="ignore"):
-                layout = Layout(structure, program, indices, STATES[start % len(STATES)], rng)
-                work -= STEPS_PER_START * (overhead + layout.cells * (1 + len(program.constraints) / 100))
-                if work < 0:
-                    break
-                found += _Fit(layout, program, objective, budget).towards(bound, side, unit, rng)
-    return (min(found, key=lambda m: m.value), max(found, key=lambda m: m.value)) if found else None
+    if STEPS_PER_START * (overhead + len(indices) ** 2) > work:
+        return
+    for start in range(math.ceil(len(STATES) * scale)):
+        try:
+            layout = Layout(structure, program, indices, STATES[start % len(STATES)], rng)
+        except TooLarge:
+            continue
+        work -= STEPS_PER_START * (overhead + layout.cells * (1 + len(program.constraints) / 100))
+        if work < 0 or not budget.seconds_left:
+            return
+        yield _Fit(layout, program, objective, budget, rng)
 
 
 class _Polynomials:
@@ -105,8 +137,10 @@ class _Polynomials:
 class _Fit:
     """The ratios that it follows are the constraints, then the conditions that must be possible, then the terms."""
 
-    def __init__(self, layout: Layout, program: Program, objective: Objective, budget: Budget) -> None:
-        self.layout, self.objective, self.budget = layout, objective, budget
+    def __init__(
+        self, layout: Layout, program: Program, objective: Objective, budget: Budget, rng: np.random.Generator
+    ) -> None:
+        self.layout, self.objective, self.budget, self.rng = layout, objective, budget, rng
         self.rows = [row for row in program.constraints if row.kind not in ("positive", "likelihood")]
         self.conditions = [row.polynomial for row in program.constraints if row.kind == "positive"]
         self.conditions += [term.bottom for term in objective.terms]
@@ -114,25 +148,37 @@ class _Fit:
         bottoms = [*(row.scale or ONE for row in self.rows), *[ONE] * len(self.conditions)]
         self.sides = _Polynomials([*tops, *bottoms, *(term.bottom for term in objective.terms)], layout.column)
         self.low, self.high = np.array([(row.low, row.high) for row in self.rows]).reshape(-1, 2).T
-        self.starts = np.array(layout.starts)
+        self.weights, self.starts = np.ones(len(self.rows)), np.array(layout.starts)
         self.simplex = np.repeat(np.arange(len(self.starts)), np.diff([*layout.starts, layout.size]))
 
-    def towards(self, bound: float, side: int, unit: float, rng: np.random.Generator) -> list[RealModel]:
+    def towards(self, bound: float, side: int, unit: float) -> list[RealModel]:
         """A model from one random start, if the search settles on one."""
-        parameters = self._normalised(rng.exponential(size=self.layout.size) ** 2)
+        parameters = self._normalised(self.rng.exponential(size=self.layout.size) ** 2)
         if not math.isfinite(bound):
             parameters = self._descend(parameters, 0.0, 0.0)
             value = self.objective.at(self.layout.model(parameters)[0].values)
             unit = 10 * (1 + abs(value))
             bound = value + side * unit
         for pull in PULLS:
-            stirred = parameters + STIR * pull * self._normalised(rng.exponential(size=self.layout.size))
+            stirred = parameters + STIR * pull * self._normalised(self.rng.exponential(size=self.layout.size))
             parameters = self._descend(self._normalised(stirred), bound, pull / unit)
         for _ in range(LAST_STAGES):
             if not abs(self.objective.at(self.layout.model(parameters)[0].values) - bound) < CLOSE * unit:
                 break
             parameters = self._descend(parameters, bound, PULLS[1] / unit)
-        parameters = self._descend(parameters, 0.0, 0.0)
+        return self._settled(parameters)
+
+    def near_samples(self) -> list[RealModel]:
+        sampled = np.array([row.sampled for row in self.rows])
+        cases = max((row.count / row.low for row in self.rows if row.count), default=1.0)
+        self.weights = np.where(sampled, (1 + cases * self.low) ** -0.5, 1.0)
+        start = self._normalised(self.rng.exponential(size=self.layout.size))
+        parameters = self._descend(start, 0.0, 0.0, SETTLING_STEPS)
+        self.weights = np.where(sampled, 0.0, 1.0)
+        return self._settled(parameters)
+
+    def _settled(self, parameters: np.ndarray) -> list[RealModel]:
+        parameters = self._descend(parameters, 0.0, 0.0, SETTLING_STEPS)
         for cut in CUTS:
             cleared = self._descend(self._normalised(parameters * (parameters > cut)), 0.0, 0.0)
             point, draws = self.layout.model(cleared)
@@ -144,7 +190,9 @@ class _Fit:
         ratios = self._ratios(parameters)[0]
         levels, rarest = ratios[: len(self.rows)], ratios[len(self.rows) :][: len(self.conditions)].min(initial=1)
         allowed = np.array([0.0 if row.kind == "never" else FIT * rarest for row in self.rows])
-        return bool(rarest >= RAREST and (np.abs(levels - levels.clip(self.low, self.high)) <= allowed).all())
+        return bool(
+            rarest >= RAREST and (self.weights * np.abs(levels - levels.clip(self.low, self.high)) <= allowed).all()
+        )
 
     def _normalised(self, weights: np.ndarray) -> np.ndarray:
         return weights / np.add.reduceat(weights, self.starts)[self.simplex]
@@ -160,8 +208,8 @@ class _Fit:
     def _misses(self, parameters: np.ndarray, bound: float, pull: float) -> tuple[np.ndarray, np.ndarray]:
         """How far each constraint and the bound are missed, and the slopes of that within the simplices."""
         (ratios, outer, inner), count, terms = self._ratios(parameters), len(self.rows), len(self.objective.terms)
-        misses = ratios[:count] - ratios[:count].clip(self.low, self.high)
-        slopes = outer[:count] * ((misses != 0) | (self.low == self.high))[:, None]
+        misses = self.weights * (ratios[:count] - ratios[:count].clip(self.low, self.high))
+        slopes = outer[:count] * (self.weights * ((misses != 0) | (self.low == self.high)))[:, None]
         if pull:
             nudged = ratios[-terms:, None] + DIFFERENCE_STEP * np.eye(terms, terms + 1, 1)
             results = evaluate(self.objective.formula, {str(position): row for position, row in enumerate(nudged)})
@@ -170,9 +218,9 @@ class _Fit:
         slopes = slopes @ inner
         return misses, slopes - np.add.reduceat(slopes * parameters, self.starts, axis=1)[:, self.simplex]
 
-    def _descend(self, parameters: np.ndarray, bound: float, pull: float) -> np.ndarray:
+    def _descend(self, parameters: np.ndarray, bound: float, pull: float, steps: int = STEPS) -> np.ndarray:
         (misses, slopes), damping = self._misses(parameters, bound, pull), DAMPING * (pull or DAMPING)
-        for _ in range(STEPS):
+        for _ in range(steps):
             error = misses @ misses
             if not error > SOLVED or damping > MOST_DAMPING or not self.budget.seconds_left:
                 break
