@@ -30,6 +30,7 @@ nav:
       - pyro.md
       - identification.md
       - bounds.md
+      - numeric-outcomes.md
       - experiments.md
       - fitting.md
       - bayesian.md
