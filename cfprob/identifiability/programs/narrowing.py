@@ -74,11 +74,18 @@ def narrow(question: Question, search: Search) -> Narrowed:
         (lower, upper), (low, high) = ends, bounds_with_any_states(question, search)
         ends = replace(lower, bound=max(lower.bound, low)), replace(upper, bound=min(upper.bound, high))
     found = _with_local_search(search, replace(found, ends=ends))
-    if not solver.branched:
-        return found
-    solver.node_share = LAST_WORK_SHARE if search.tight else RELAXATION_WORK_SHARE
-    ends = _searched_further(search, found, 0), _searched_further(search, found, 1)
-    return replace(found, ends=ends, models=found.models + _models_at(search, ends))
+    if solver.branched:
+        solver.node_share = LAST_WORK_SHARE if search.tight else RELAXATION_WORK_SHARE
+        ends = _searched_further(search, found, 0), _searched_further(search, found, 1)
+        found = replace(found, ends=ends, models=found.models + _models_at(search, ends))
+    return replace(found, ends=(_unrefuted(found, 0, limits[0]), _unrefuted(found, 1, limits[1])))
+
+
+def _unrefuted(found: Narrowed, side: int, limit: float) -> End:
+    """A real model beyond a bound shows that a solver's tolerances misled it, and the bound is given up."""
+    end = found.ends[side]
+    beyond = any(SIGNS[side] * (end.bound - model.value) > SHARP_GAP * found.unit for model in found.models)
+    return replace(end, bound=limit) if beyond else end
 
 
 def _models_at(search: Search, ends: tuple[End, End]) -> tuple[RealModel, ...]:

@@ -1,4 +1,4 @@
-"""A polynomial program, solved by spatial branch and bound in SCIP."""
+"""A polynomial program, written out for SCIP."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.blocks import Block
+from cfprob.identifiability.programs.branching import Effort, least_bound
 from cfprob.identifiability.programs.causes import GRAPH
 from cfprob.identifiability.programs.lifting import Lift, lifts_of
 from cfprob.identifiability.programs.linear import ROUNDING, End, Infeasible
@@ -23,22 +24,14 @@ from cfprob.language.trees import Constant, Expression, Name, Operation, names_i
 
 __all__ = ["PolynomialProgram"]
 
-# Below this SCIP's linear solver prints complaints.
-FEASIBILITY = 1.1e-7
 # A constraint that is missed by less is met.
 ARITHMETIC = 1e-12
 # A block with more types than this is relaxed.
 MAX_TYPES = 5000
 # Past this many pairs of factors in products, the first node alone outlasts the budget.
 MAX_SIZE = 4000
-# SCIP's own local search ignores limits on work. It takes seconds on many variables, and on equations that repeat one
-# another, as independences do.
-MAX_LOCAL_VARIABLES, MAX_LOCAL_INDEPENDENCES, LOCAL_STEPS = 1000, 16, 100
-# The nodes allowed, times the size of the program: a few seconds.
-NODE_WORK = 250_000
-# The same for simplex steps, which matters where single nodes are slow.
-STEP_WORK = 2e7
-FEWEST_STEPS = 2000
+# SCIP's own local search is slow on equations that repeat one another, as independences do.
+MAX_LOCAL_INDEPENDENCES = 16
 # A quotient is searched within this much of zero, and counts as unbounded if it gets near that.
 LARGEST_QUOTIENT = 1e5
 
@@ -61,22 +54,20 @@ class PolynomialProgram:
     ) -> None:
         self.unknowns, self.limits, self.floors, self.near, self.budget = program.unknowns, limits, floors, near, budget
         self.rows = [row for row in program.constraints if row.kind != "positive"]
-        self.linear = program.linear
         self.program, self.blocks = program, blocks
         self.typed = [(block, block.every_type()) for block in blocks if block.count <= MAX_TYPES]
         self.slack = 0.0
 
-    def minimise(self, objective: Objective, gap: float, node_share: float, known: float = math.inf) -> End:
-        """`known` is a value that some model has, so that only lower ones need be sought."""
+    def minimise(self, objective: Objective, effort: Effort) -> End:
         try:
-            return self._solve(objective, gap, node_share, known)
+            return self._solve(objective, effort)
         except Infeasible:
             if self.slack:
                 raise
             self.slack = ROUNDING
-            return self._solve(objective, gap, node_share, known)
+            return self._solve(objective, effort)
 
-    def _solve(self, objective: Objective, gap: float, node_share: float, known: float) -> End:
+    def _solve(self, objective: Objective, effort: Effort) -> End:
         polynomials = [*objective.polynomials, *(row.polynomial for row in self.rows if row.kind != "never")]
         size = sum(len(monomial) ** 2 // 2 for part in polynomials for monomial in part if len(monomial) > 1)
         if size > MAX_SIZE * max(self.budget.scale, 0.1) or not self.budget.seconds_left:
@@ -92,54 +83,14 @@ class PolynomialProgram:
         except Unsupported:
             return End(-math.inf)
         model.setObjective(goal)
-        model.hideOutput()
-        if known < math.inf:
-            model.setObjlimit(known - gap)
-            # All that is left is to raise the bound.
-            model.setParams({"nodeselection/bfs/stdpriority": 10**6, "constraints/nonlinear/branching/dualweight": 1.0})
+        # SCIP fails when it must fix a factor of a cardinality constraint that presolve has made a sum.
+        model.setParam("presolving/donotmultaggr", any(row.kind == "never" for row in self.rows))
         independences = sum(row.source == GRAPH and degree(row.polynomial) > 1 for row in self.rows)
-        quick = independences <= MAX_LOCAL_INDEPENDENCES and model.getNVars() <= MAX_LOCAL_VARIABLES
-        nodes = NODE_WORK * node_share * self.budget.scale / (size + model.getNVars() / 2 + model.getNConss() + 20)
-        model.setParams(
-            {
-                "numerics/feastol": FEASIBILITY,
-                "constraints/nonlinear/tightenlpfeastol": False,
-                "limits/absgap": gap,
-                "limits/totalnodes": max(int(nodes), 1),
-                "limits/time": min(self.budget.seconds_left, 1e20),
-                "timing/enabled": self.budget.seconds_left < math.inf,
-                "timing/statistictiming": False,
-                "heuristics/undercover/freq": -1,
-                "heuristics/alns/freq": -1,
-                # Under linear constraints, local search has been done already.
-                "heuristics/subnlp/freq": 1 if quick and not self.linear else -1,
-                "heuristics/subnlp/iterinit": LOCAL_STEPS,
-                "misc/catchctrlc": False,
-                "misc/usesymmetry": 0,
-                # SCIP fails when it must fix a factor of a cardinality constraint that presolve has made a sum.
-                "presolving/donotmultaggr": any(row.kind == "never" for row in self.rows),
-                "heuristics/multistart/freq": -1,
-                "propagating/obbt/freq": -1,
-                "separating/aggregation/freq": -1,
-                "separating/maxroundsroot": 10,
-            }
-        )
-        steps = STEP_WORK * node_share * self.budget.scale / (size + model.getNVars() + model.getNConss())
-
-        def stop_when_spent(solving: Any, _event: Any) -> None:
-            if solving.getNLPIterations() > max(steps, FEWEST_STEPS):
-                solving.interruptSolve()
-
-        model.attachEventHandlerCallback(stop_when_spent, [pyscipopt.SCIP_EVENTTYPE.LPEVENT])
-        try:
-            model.optimize()
-        except Exception:  # SCIP reports numerical trouble as a bare Exception; nothing has been proved.
+        # Under linear constraints, local search has been done already.
+        local_search = not self.program.linear and independences <= MAX_LOCAL_INDEPENDENCES
+        if (bound := least_bound(model, size, effort, self.budget, local_search)) is None:
             return End(-math.inf)
-        if model.getStatus() == "infeasible":
-            if known < math.inf:
-                return End(known - gap)
-            raise Infeasible
-        bound = model.getDualbound() if model.getDualbound() > -LARGEST_QUOTIENT / 2 else -math.inf
+        bound = bound if bound > -LARGEST_QUOTIENT / 2 else -math.inf
         points = (self._point(solution, weights) for solution in model.getSols()[:5] if not self.local)
         point = next(
             (p for p in points if all(row.miss(p.values) <= self._allowance(row) + ROUNDING for row in self.rows)), None

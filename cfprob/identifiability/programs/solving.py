@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from cfprob.findings import Interval
+from cfprob.identifiability.programs.branching import Effort
 from cfprob.identifiability.programs.climbing import descend
 from cfprob.identifiability.programs.linear import End, Infeasible, LinearProgram
 from cfprob.identifiability.programs.nonlinear import PolynomialProgram
@@ -245,9 +246,11 @@ class Solver:
         width = objective.range[1] - objective.range[0]
         try:
             gap = self.gap * min(max(width, 1), 1e3)
-            found = search.minimise(replace(objective, range=(end.bound, math.inf)), gap, self.node_share, known)
+            found = search.minimise(
+                replace(objective, range=(end.bound, math.inf)), Effort(gap, self.node_share, known)
+            )
         except Infeasible:
-            if end.point or floors and self._feasible_without_floors(search):
+            if end.point or known < math.inf or floors and self._feasible_without_floors(search):
                 return end
             raise
         if found.point and any(value_at(chance, found.point.values) < 2 * floor for chance, floor in floors):
@@ -257,7 +260,7 @@ class Solver:
 
     def _feasible_without_floors(self, search: PolynomialProgram) -> bool:
         search.floors = []
-        search.minimise(Objective.of({}, ONE, (0.0, 0.0)), self.gap, self.node_share)
+        search.minimise(Objective.of({}, ONE, (0.0, 0.0)), Effort(self.gap, self.node_share))
         return True
 
     def _term_range(self, term: Ratio, limits: Interval) -> Interval:
