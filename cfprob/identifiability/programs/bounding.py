@@ -9,12 +9,14 @@ from cfprob.errors import TooLarge
 from cfprob.findings import Deferred, Finding, Interval, Step
 from cfprob.identifiability.programs.confidence import confidence_interval
 from cfprob.identifiability.programs.expansion import NotFinite
+from cfprob.identifiability.programs.far_causes import witnesses_with_far_causes
 from cfprob.identifiability.programs.linear import End, Infeasible
 from cfprob.identifiability.programs.narrowing import SHARP_GAP, Narrowed, narrow
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.outcomes import possible_values, widest_interval80
 from cfprob.identifiability.programs.polynomials import combine
 from cfprob.identifiability.programs.program import Budget
+from cfprob.identifiability.programs.real_models import RealModel
 from cfprob.identifiability.programs.search import Search, compile_question, open_search
 from cfprob.identifiability.programs.solving import NEGLIGIBLE
 from cfprob.identifiability.programs.supports import MAY_BE_ZERO, bound_by_support, support_of
@@ -22,6 +24,7 @@ from cfprob.identifiability.programs.twins import determined_for_any_table
 from cfprob.identifiability.programs.witnesses import witnesses_of
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
+from cfprob.model.scm import SCM
 
 __all__ = ["find_bounds"]
 
@@ -86,10 +89,11 @@ def _finding(question: Question, options: Options, search: Search, found: Narrow
     warnings = [*search.warnings, *[LUCKY] * (meet and not identified), *[MAY_BE_ZERO] * _may_be_zero(search)]
     models = [found.extreme(0), found.extreme(1)] if found.models else []
     values = [min(max(model.value, bounds[0]), bounds[1]) for model in models]
-    attained, witnesses = bounds if sharp else (values[0], values[1]) if models else None, None
-    if models and all(model.complete for model in models) and not (sharp and math.isinf(bounds[1] - bounds[0])):
-        points, draws = [model.point for model in models], [model.draws for model in models]
-        witnesses = Deferred(witnesses_of, search.knowledge.structure, list(search.main.unknowns.slots), points, draws)
+    attained = bounds if sharp else (values[0], values[1]) if models else None
+    # A sharp end that is infinite is only ever approached.
+    witnesses = (
+        None if sharp and math.isinf(bounds[1] - bounds[0]) else _witnesses(question, options, search, models, unit)
+    )
     ends = _best_ends(found)
     if not sharp and search.whole and not search.tight and search.loose:
         warnings.append(f"the bounds do not use all that is known about {', '.join(sorted(search.loose)[:6])}")
@@ -110,6 +114,18 @@ def _finding(question: Question, options: Options, search: Search, found: Narrow
         warnings=tuple(warnings),
         diagnostics={"constraints": len(search.main.constraints), "response_types": _type_count(search)},
     )
+
+
+def _witnesses(
+    question: Question, options: Options, search: Search, models: Sequence[RealModel], unit: float
+) -> Deferred[tuple[SCM, ...] | None] | None:
+    structure, unknowns = search.knowledge.structure, search.knowledge.unknowns
+    if models and all(model.complete for model in models):
+        points, draws = [model.point for model in models], [model.draws for model in models]
+        return Deferred(witnesses_of, structure, list(unknowns.slots), points, draws)
+    if models and any(question.model.variables[name].domain.finite for name in structure.projected):
+        return Deferred(witnesses_with_far_causes, question, options, unknowns, models, SHARP_GAP * unit)
+    return None
 
 
 def _best_ends(found: Narrowed) -> tuple[End, End]:

@@ -67,7 +67,7 @@ def _equal(atom: int, polynomial: Polynomial) -> Constraint:
 
 def _peelings(start: Peeling, scale: float) -> Iterator[Peeling]:
     yield start
-    for peeling in start.further() if scale >= 1 else ():
+    for peeling in start.further() if start.type_count <= MAX_LINEAR_TYPES * scale else ():
         if peeling.type_count <= (MAX_BRANCHED_TYPES if peeling.open_products else MAX_LINEAR_TYPES) * scale:
             yield from _peelings(peeling, scale)
 

@@ -88,8 +88,8 @@ class _Rows:
 
 
 class Expander:
-    def __init__(self, structure: Structure, budget: Budget) -> None:
-        self.structure, self.unknowns, self.budget = structure, Unknowns(structure.model.variables), budget
+    def __init__(self, structure: Structure, budget: Budget, unknowns: Unknowns | None = None) -> None:
+        self.structure, self.unknowns, self.budget = structure, unknowns or Unknowns(structure.model.variables), budget
         self._visits = 0.0
 
     def finite_nodes(self, nodes: Mapping[str, Node], read: Sequence[str]) -> list[Node]:

@@ -7,9 +7,9 @@ from cfprob.identifiability.programs.structure import Structure
 from cfprob.inference.questions import Question
 from cfprob.language.trees import names_in
 
-__all__ = ["structure_for"]
+__all__ = ["changed_districts", "structure_for"]
 
-# Far causes with no more combinations than this are kept, which lets the answer have witnesses.
+# Far causes with no more combinations than this are kept, which lets any sample have witnesses.
 MAX_FAR_COMBINATIONS = 64
 
 
@@ -35,8 +35,7 @@ def structure_for(question: Question) -> tuple[Structure, bool]:
     near.update(names_in(*(assumption.claim for assumption in model.assumptions)))
     if not near.isdisjoint(whole.projected):
         return whole, False
-    changed = {node.variable.name for node in nodes if node.settings and not node.imposed_on}
-    districts = {mate for name in changed for mate in whole.district[name]}
+    districts = changed_districts(question, whole)
     kept = near.union(districts, *(whole.parents[name] for name in districts))
     far = {node.variable.name for node in nodes}.intersection(whole.free) - kept
     if _combinations(whole, far) <= MAX_FAR_COMBINATIONS or not kept <= {*table.columns, *table.do}:
@@ -44,6 +43,12 @@ def structure_for(question: Question) -> tuple[Structure, bool]:
     complete = all(name in table.columns and not math.isnan(table.columns[name].sum()) for name in whole.parents)
     plain = not (table.randomized or table.selected or model.assumptions) and whole.free.issuperset(whole.parents)
     return Structure(model, left_out=set(whole.parents) - kept), complete and plain
+
+
+def changed_districts(question: Question, structure: Structure) -> set[str]:
+    """The variables whose values the query's settings can change, and all that are confounded with them."""
+    nodes = (node for term in question.terms for node in term.nodes.values() if node.settings and not node.imposed_on)
+    return {mate for node in nodes for mate in structure.district[node.variable.name]}
 
 
 def _combinations(structure: Structure, names: Iterable[str]) -> float:

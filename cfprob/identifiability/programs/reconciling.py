@@ -113,10 +113,15 @@ def _only_pooled(knowledge: Knowledge, part: Program) -> bool:
 
 def _passes_relaxed(part: Program, budget: Budget) -> bool:
     program = part.presolved()[0]
-    if program.linear and all(block.count <= MAX_LISTED for block in blocks_of(part.unknowns, part.mentioned(), ())):
+    small = all(block.count <= MAX_LISTED for block in blocks_of(part.unknowns, part.mentioned(), ()))
+    if small and program.linear:
         return False
     with suppress(Infeasible):
-        relaxed_program(program, part.mentioned(), budget)
+        # A solver first fixes what it can, which turns many independences into linear rows.
+        if small and any(row.source == GRAPH for row in part.constraints):
+            Solver(part, (), budget)
+        else:
+            relaxed_program(program, part.mentioned(), budget)
         return True
     return False
 

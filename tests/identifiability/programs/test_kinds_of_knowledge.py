@@ -278,6 +278,8 @@ def test_the_far_causes_in_a_long_chain_are_left_to_the_table():
     near = bound("v27 -> v28 -> v29\nv28 <-> v29", "P(v29[v28=1]=1, v28=0)", rows[["v27", "v28", "v29"]])
     assert found.bounds == approx(near.bounds)
     assert found.sharp
+    assert values_in(found.witnesses, "P(v29[v28=1]=1, v28=0)") == approx(near.bounds)
+    assert values_in(found.witnesses, "P(v7=1, v8=1)") == approx([(rows.v7 * rows.v8).mean()] * 2)
 
 
 def test_close_bounds_on_a_rare_event_are_not_a_point():

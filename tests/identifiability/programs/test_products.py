@@ -1,0 +1,60 @@
+"""Programs with long products: selection, and hidden variables with few states."""
+
+from itertools import product
+
+import numpy as np
+from pytest import approx
+
+from cfprob.identifiability.programs.products import Products
+from cfprob.identifiability.programs.program import Slot, Unknowns
+from tests.identifiability.programs.asking import bound, counts, values_in
+
+TWO_STATES = "hidden u\nu in {0, 1}\nu -> x -> y\nu -> y\n"
+TABLE = dict(zip(product((0, 1), repeat=3), [120, 40, 30, 110, 70, 90, 160, 80], strict=True))
+# In 320 of the 700 cases x and y differ.
+MANSKI = (-320 / 700, 380 / 700)
+
+
+def test_every_link_and_sum_holds_for_random_laws():
+    rng, unknowns, values, families = np.random.default_rng(0), Unknowns("abc"), {}, []
+    for name in "cab":
+        atoms = [unknowns.atom([(unknowns.slot(Slot(name, (), 3)), value)]) for value in range(3)]
+        values.update(zip(atoms, rng.dirichlet(np.ones(3)), strict=True))
+        families.append(atoms[:2] if name == "b" else atoms)
+    monomials = [tuple(sorted(one)) for one in product(*families)][::4] + [(families[0][0], families[1][1])]
+    products = Products(unknowns, [atom for atoms in families for atom in atoms], [dict.fromkeys(monomials, 1.0)])
+
+    def chance(monomial):
+        return np.prod([values[atom] for atom in monomial])
+
+    assert set(monomials) <= products.links.keys()
+    assert all(chance(whole) == approx(chance(one) * chance(two)) for whole, (one, two) in products.links.items())
+    assert {one.complete for one in products.sums()} == {True, False}
+    for one in products.sums():
+        rest = chance(one.total) - sum(map(chance, one.parts))
+        assert rest == approx(0) if one.complete else rest > 0
+
+
+def test_a_confounder_with_two_states_already_gives_manskis_bounds():
+    """With u equal to x, half of y's table is never seen."""
+    found = bound(TWO_STATES, "ate(x, y)", counts("wxy", TABLE))
+    assert found.sharp
+    assert found.bounds == approx(MANSKI, abs=1e-4)
+
+
+def test_with_no_budget_a_confounder_with_two_states_is_no_worse_than_one_with_any_number():
+    found = bound(TWO_STATES + "w -> x\nw -> y", "ate(x, y)", counts("wxy", TABLE), budget=0.001)
+    assert MANSKI[0] - 1e-6 <= found.bounds[0] < found.bounds[1] <= MANSKI[1] + 1e-6
+
+
+def test_a_second_cause_of_the_outcome_limits_what_selection_can_hide():
+    """Selection leaves P(w | x, y) alone. Since w is independent of x, its share then fixes P(y | x)."""
+    given = {(x, y): TABLE[1, x, y] / (TABLE[0, x, y] + TABLE[1, x, y]) for x in (0, 1) for y in (0, 1)}
+    arms = [sorted((given[x, 0], given[x, 1])) for x in (0, 1)]
+    shares = max(arms[0][0], arms[1][0]), min(arms[0][1], arms[1][1])
+    effects = [np.diff([(s - given[x, 0]) / (given[x, 1] - given[x, 0]) for x in (0, 1)])[0] for s in shares]
+    model = "w, x -> y\nx, y -> kept\nkept in {0, 1}"
+    found = bound(model, "ate(x, y)", counts("wxy", TABLE, selected="kept == 1"))
+    assert found.sharp
+    assert found.bounds == approx(sorted(effects), abs=1e-4)
+    assert values_in(found.witnesses, "ate(x, y)") == approx(found.bounds, abs=2e-4)
