@@ -19,7 +19,7 @@ NODE_WORK = 250_000
 STEP_WORK = 2e7
 FEWEST_STEPS = 2000
 # SCIP's own local search ignores limits on work, and takes seconds on more variables than this.
-MAX_LOCAL_VARIABLES = 1000
+MAX_LOCAL_VARIABLES = 300
 # A known model stays this far inside the search. If SCIP then rules it out, rounding has misled SCIP.
 HEADROOM = 2e-4
 SETTINGS = {

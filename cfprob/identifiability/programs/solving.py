@@ -101,10 +101,10 @@ class Solver:
         """Find the range of each unknown in a product. Returns whether that fixed any."""
         uses = Counter(index for part in polynomials for monomial in part if len(monomial) > 1 for index in monomial)
         fresh, before = [index for index, _ in uses.most_common() if index not in self._ranged], len(self.pins)
-        most = MAX_RANGES * max(self.budget.scale, 0.25)
-        for index in (
-            fresh if len(fresh) <= most and not self.linear.generated else fresh[: int(most * MOST_USED_SHARE)]
-        ):
+        room = MAX_RANGES * max(self.budget.scale, 0.25)
+        if len(fresh) > room or self.linear.generated:
+            fresh = fresh[: int(room * MOST_USED_SHARE)]
+        for index in fresh:
             if self.linear.generated and self.linear.spent > RANGE_WORK_SHARE:
                 break
             self._ranged.add(index)
