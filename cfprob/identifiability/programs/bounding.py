@@ -83,7 +83,7 @@ def _finding(question: Question, options: Options, search: Search, found: Narrow
         bounds = point, point
     else:
         bounds = _snapped(bounds[0], question.range[:1], rounding), _snapped(bounds[1], question.range[1:], rounding)
-    sampled = any(row.sampled for row in search.main.constraints)
+    sampled = search.sampled
     identified = meet and (not sampled or determined_for_any_table(search.knowledge, search.objective, solver.budget))
     sharp = identified or found.sharp
     warnings = [*search.warnings, *[LUCKY] * (meet and not identified), *[MAY_BE_ZERO] * _may_be_zero(search)]

@@ -40,6 +40,7 @@ def cause_constraints(
     atoms: Iterable[int],
     products: Iterable[tuple[int, ...]],
     scale: float,
+    peeling_share: float,
 ) -> tuple[list[Constraint], bool]:
     """The constraints on these atoms, and whether every law that meets them is one that the causes can give.
 
@@ -51,8 +52,8 @@ def cause_constraints(
         for product in products
         if product[1:] and scale >= 1
     }
-    peelings = itertools.islice(_peelings(Peeling.of(unknowns, causes, [*atoms, *joint]), scale), MAX_PEELINGS)
-    peeling = min(peelings, key=_preference)
+    peelings = _peelings(Peeling.of(unknowns, causes, [*atoms, *joint]), scale * peeling_share)
+    peeling = min(itertools.islice(peelings, MAX_PEELINGS), key=_preference)
     rows = [_equal(atom, {product: 1.0}) for atom, product in joint.items()]
     rows += [_equal(atom, expansion) for atom, expansion in peeling.expansions()]
     for (left, right), needed in _independent_events(peeling, MAX_EXTRA_ROWS * math.floor(scale)).items():

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from cfprob.errors import TooLarge
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.causes import GRAPH
 from cfprob.identifiability.programs.climbing import follow
-from cfprob.identifiability.programs.knowledge import possible
+from cfprob.identifiability.programs.knowledge import Knowledge, possible
 from cfprob.identifiability.programs.linear import End, Infeasible
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.polynomials import Polynomial, combine, degree, unknown
@@ -19,7 +20,8 @@ from cfprob.identifiability.programs.program import Budget, Constraint, Program
 from cfprob.identifiability.programs.reconciling import freedom_of
 from cfprob.identifiability.programs.region import chi_square_quantile, region_of
 from cfprob.identifiability.programs.search import compile_question
-from cfprob.identifiability.programs.solving import Solver
+from cfprob.identifiability.programs.solving import RANGE_WORK_SHARE, Solver
+from cfprob.identifiability.programs.unlimited_states import with_any_states
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 
@@ -27,9 +29,11 @@ __all__ = ["confidence_interval"]
 
 # An interval's ends need three digits, and so a small part of the work.
 GAP = 5e-4
-WORK_SHARE = 0.1
+WORK_SHARE, PEELING_SHARE = 0.3, 0.125
 # Past this many, independences get linear envelopes. The ranges of the most used factors, found twice over, make those.
 MAX_BRANCHED_INDEPENDENCES, RANGED_FACTORS, ENVELOPE_ROUNDS = 32, 24, 2
+# Degrees of freedom are shared out among rows, and add up only to rounding.
+SAME_FREEDOM = 1e-6
 
 
 def confidence_interval(
@@ -40,36 +44,50 @@ def confidence_interval(
     Where the bounds came from a `linear` program, products arise only from the small moves that the region allows.
     The region curves far more than they do, so local search finds the ends, unless a quotient can blow up.
     """
-    budget = Budget(options)
+    budget, tail, (low, high) = Budget(options), 1 - options.level, question.range
     with suppress(TooLarge, Infeasible):
         knowledge, objective = compile_question(question, budget)
-        objective = objective.substituted({})
-        main = knowledge.program(objective.polynomials, exact=False)[0].parts(objective.polynomials)[0]
-        tail = 1 - options.level
+        main, objective = _main_part(knowledge, objective)
         radius = max(chi_square_quantile(freedom_of(main), tail), deviance + chi_square_quantile(1, tail))
-        region = region_of(main, radius)
-        program = region.within(radius)
-        independences = [row for row in program.constraints if row.source == GRAPH]
-        if len(independences) > MAX_BRANCHED_INDEPENDENCES:
-            objective = objective.rewritten(program.without_products)
-            program = _enveloped(program, independences, budget)
-        rows = [*program.constraints, *(possible(term.bottom, "") for term in objective.terms)]
         smooth = all(
-            row.scale is None and (row.kind != "never" or degree(row.polynomial) == 1) for row in main.constraints
+            row.scale is None and row.source != GRAPH and (row.kind != "never" or degree(row.polynomial) == 1)
+            for row in main.constraints
         )
         bounded = all(map(math.isfinite, question.range))
-        incomplete = any(arm.incomplete for arm in knowledge.arms)
-        followable = smooth and bounded and incomplete and not program.linear and not independences
-        if followable and (margins := _margins(program, objective, ends, budget)):
-            return bounds[0] - margins[0], bounds[1] + margins[1]
-        solver = Solver(program.with_constraints(rows), objective.polynomials, budget, GAP, WORK_SHARE)
-        local = linear and solver.program.linear and solver.linear.feasible and objective.as_ratio(1) is None
-        if local and bounded and not independences:
-            low, high = solver.local_extremes(objective, region.deviance)
-        else:
-            low, high = (end.bound for end in solver.extremes(objective))
-        return min(low, bounds[0]), max(high, bounds[1])
-    return question.range
+        if smooth and bounded and any(arm.incomplete for arm in knowledge.arms):
+            program = region_of(main, radius).within(radius)
+            if not program.linear and (margins := _margins(program, objective, ends, budget)):
+                return bounds[0] - margins[0], bounds[1] + margins[1]
+        low, high = _within_region(main, objective, radius, budget, local=linear and bounded)
+        if compiled := with_any_states(question, knowledge, main):
+            # The same counts and radius make this the same region, so the two intervals hold together.
+            plain, objective = _main_part(*compiled)
+            if freedom_of(plain) <= freedom_of(main) + SAME_FREEDOM:
+                least, most = _within_region(plain, objective, radius, budget, local=False)
+                low, high = max(low, least), min(high, most)
+    return min(low, bounds[0]), max(high, bounds[1])
+
+
+def _main_part(knowledge: Knowledge, objective: Objective) -> tuple[Program, Objective]:
+    objective = objective.substituted({})
+    knowledge = replace(knowledge, peeling_share=knowledge.peeling_share * PEELING_SHARE)
+    return knowledge.program(objective.polynomials, exact=False)[0].parts(objective.polynomials)[0], objective
+
+
+def _within_region(main: Program, objective: Objective, radius: float, budget: Budget, local: bool) -> Interval:
+    """`local` allows local search, where the constraints are linear and the objective is not."""
+    region = region_of(main, radius)
+    program = region.within(radius)
+    independences = [row for row in program.constraints if row.source == GRAPH]
+    if len(independences) > MAX_BRANCHED_INDEPENDENCES:
+        objective = objective.rewritten(program.without_products)
+        program = _enveloped(program, independences, budget)
+    rows = [*program.constraints, *(possible(term.bottom, "") for term in objective.terms)]
+    solver = Solver(program.with_constraints(rows), objective.polynomials, budget, GAP, WORK_SHARE)
+    if local and not independences and solver.program.linear and solver.linear.feasible and not objective.as_ratio(1):
+        return solver.local_extremes(objective, region.deviance)
+    lower, upper = solver.extremes(objective)
+    return lower.bound, upper.bound
 
 
 def _enveloped(program: Program, rows: Sequence[Constraint], budget: Budget) -> Program:
@@ -85,6 +103,8 @@ def _enveloped(program: Program, rows: Sequence[Constraint], budget: Budget) -> 
         linear = program.with_constraints(row for row in (*kept, *envelopes) if degree(row.polynomial) <= 1)
         solver = Solver(linear, list(map(unknown, uses)), budget)
         for index, _ in uses.most_common(RANGED_FACTORS):
+            if solver.linear.generated and solver.linear.spent > RANGE_WORK_SHARE:
+                break
             lower, upper = solver.extremes(Objective.of(unknown(index), limits=(0, 1)))
             limits[index] = lower.bound, upper.bound
         envelopes = [side for row in rows for side in _envelope(row.polynomial, limits)]

@@ -38,7 +38,8 @@ class Knowledge:
     Attributes:
         unused: The variables about which something is known that no constraint holds.
         unused_lines: The `assume` lines among that.
-        thorough: Whether to take overlapping hidden causes apart, which often brings in branch and bound.
+        peeling_share: Scales how large a district may grow as its hidden causes are taken apart, which often brings in
+            branch and bound.
     """
 
     expander: Expander
@@ -46,7 +47,7 @@ class Knowledge:
     constraints: tuple[Constraint, ...]
     unused: frozenset[str]
     unused_lines: tuple[Assumption, ...]
-    thorough: bool = True
+    peeling_share: float = 1.0
 
     @property
     def structure(self) -> Structure:
@@ -131,11 +132,13 @@ class Knowledge:
         for atom in atoms:
             atoms_of.setdefault(unknowns.slots[unknowns.patterns[atom][0][0]].variable, []).append(atom)
         used = dict.fromkeys(unknowns.slots[slot].variable for slot in unknowns.slots_of(atoms))
-        scale = self.expander.budget.scale if self.thorough else 0.0
+        scale = self.expander.budget.scale if self.peeling_share else 0.0
         for group in (group for group in self.structure.joined(used) if group[2:]):
             own = {atom for name in group for atom in atoms_of.get(name, ())}
             products = (tuple(i for i in monomial if i in own) for part in polynomials for monomial in part)
-            rows, exact = cause_constraints(unknowns, self.structure.causes_in(group), sorted(own), products, scale)
+            rows, exact = cause_constraints(
+                unknowns, self.structure.causes_in(group), sorted(own), products, scale, self.peeling_share
+            )
             loose.update(() if exact else group)
             yield from rows
 

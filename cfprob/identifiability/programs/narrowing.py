@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass, replace
 
 from cfprob.findings import Interval
-from cfprob.identifiability.programs.linear import End
+from cfprob.identifiability.programs.linear import End, Infeasible
 from cfprob.identifiability.programs.real_models import RealModel, real_models
 from cfprob.identifiability.programs.search import Search
 from cfprob.identifiability.programs.unlimited_states import bounds_with_any_states
@@ -64,6 +64,7 @@ class Narrowed:
 
 
 def narrow(question: Question, search: Search) -> Narrowed:
+    """Raises `Infeasible` if no model fits, or none is found for samples that have not been tested."""
     solver, limits = search.solver, search.objective.range
     solver.node_share = FIRST_WORK_SHARE
     ends = solver.extremes(search.objective)
@@ -75,6 +76,8 @@ def narrow(question: Question, search: Search) -> Narrowed:
         ends = replace(lower, bound=max(lower.bound, low)), replace(upper, bound=min(upper.bound, high))
     found = _with_local_search(search, replace(found, ends=ends))
     if solver.branched:
+        if not found.models and search.tight and search.sampled and not search.reconciled:
+            raise Infeasible
         solver.node_share = LAST_WORK_SHARE if search.tight else RELAXATION_WORK_SHARE
         ends = _searched_further(search, found, 0), _searched_further(search, found, 1)
         found = replace(found, ends=ends, models=found.models + _models_at(search, ends))
@@ -96,7 +99,7 @@ def _models_at(search: Search, ends: tuple[End, End]) -> tuple[RealModel, ...]:
 
 def _with_local_search(search: Search, found: Narrowed) -> Narrowed:
     sharp, near = found.sharp, SHARP_GAP * found.unit
-    proved = found.bounds[1] - found.bounds[0] <= near and not any(row.sampled for row in search.main.constraints)
+    proved = found.bounds[1] - found.bounds[0] <= near and not search.sampled
     if not search.whole or sharp and not search.loose or proved and not search.tight:
         return found
     program, loose = search.knowledge.program(search.objective.polynomials, graph=False)

@@ -68,7 +68,8 @@ class PolynomialProgram:
             return self._solve(objective, effort)
 
     def _solve(self, objective: Objective, effort: Effort) -> End:
-        polynomials = [*objective.polynomials, *(row.polynomial for row in self.rows if row.kind != "never")]
+        sides = [row.polynomial for row in self.rows if row.kind != "never"]
+        polynomials = [*objective.polynomials, *sides]
         size = sum(len(monomial) ** 2 // 2 for part in polynomials for monomial in part if len(monomial) > 1)
         if size > MAX_SIZE * max(self.budget.scale, 0.1) or not self.budget.seconds_left:
             return End(-math.inf)
@@ -76,7 +77,10 @@ class PolynomialProgram:
 
         self.scip, self.model, self.variables = pyscipopt, pyscipopt.Model(), dict[int, Any]()
         self.products: dict[tuple[int, ...], Any] = {}
-        model, weights = self.model, self._constrain(polynomials)
+        model, weights = (
+            self.model,
+            self._constrain(sides, [*objective.polynomials, *(part for part, _ in self.floors)]),
+        )
         try:
             goal = self._new(*objective.range)
             model.addCons(goal >= self._formula(objective.formula, objective, self._terms(objective)))
@@ -104,9 +108,9 @@ class PolynomialProgram:
             return self.slack
         return miss if (miss := row.miss(self.near.values)) > ARITHMETIC else 0.0
 
-    def _constrain(self, polynomials: Sequence[Polynomial]) -> list[list[Any]]:
+    def _constrain(self, stated: Sequence[Polynomial], others: Sequence[Polynomial]) -> list[list[Any]]:
         model, weights = self.model, []
-        read = set(self.program.mentioned([*polynomials, *(part for part, _ in self.floors)]))
+        read = set(self.program.mentioned(others))
         atoms = [(block, atom) for block in self.blocks for atom in block.atoms.tolist() if atom in read]
         self.local = local_constraints(self.unknowns, (atom for block, atom in atoms if block.count > MAX_TYPES))
         for block, types in self.typed:
@@ -117,9 +121,7 @@ class PolynomialProgram:
                     shares = (weights[-1][i] for i in np.flatnonzero(met))
                     model.addCons(self._unknown(atom) == self.scip.quicksum(shares))
         equations = [row for row in self.rows if row.low == row.high and not self._allowance(row)]
-        self.chains = Products(
-            self.unknowns, (atom for _, atom in atoms), [*polynomials, *(part for part, _ in self.floors)]
-        )
+        self.chains = Products(self.unknowns, (atom for _, atom in atoms), stated, others)
         for monomial, (left, right) in self.chains.links.items():
             model.addCons(self._product(monomial) == self._product(left) * self._product(right))
         for one in self.chains.sums():

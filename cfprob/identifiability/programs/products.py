@@ -7,7 +7,7 @@ event that leaves those slots out. Branch and bound cannot find these sums, and 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cfprob.identifiability.programs.polynomials import Polynomial
@@ -32,18 +32,24 @@ class Sum:
 
 
 class Products:
-    """`atoms` are those that the program has.
+    """`atoms` are those that the program has, `rows` the polynomials in its constraints, and `others` the rest.
+
+    A variable that no row multiplies comes last, so that the other products begin as those in the rows do.
 
     Attributes:
         links: For each product of atoms and each leading part of one, the two shorter products that make it.
     """
 
-    def __init__(self, unknowns: Unknowns, atoms: Iterable[int], polynomials: Iterable[Polynomial]) -> None:
+    def __init__(
+        self, unknowns: Unknowns, atoms: Iterable[int], rows: Sequence[Polynomial], others: Sequence[Polynomial]
+    ) -> None:
         self.unknowns, self.links = unknowns, dict[Monomial, tuple[Monomial, Monomial]]()
         self._rivals: dict[tuple[int, ...], list[int]] = {}
         for atom in atoms:
             self._rivals.setdefault(self._scope(atom), []).append(atom)
-        for monomial in (monomial for part in polynomials for monomial in part):
+        multiplied = (own for part in rows for monomial in part if (own := self.atoms_in(monomial))[1:])
+        self._early = {unknowns.slots[slot].variable for own in multiplied for slot in unknowns.slots_of(own)}
+        for monomial in (monomial for part in (*rows, *others) for monomial in part):
             chain = sorted(self.atoms_in(monomial), key=self._place)
             for end in range(1, len(chain)):
                 self.links[tuple(sorted(chain[: end + 1]))] = tuple(sorted(chain[:end])), (chain[end],)
@@ -74,5 +80,6 @@ class Products:
     def _scope(self, atom: int) -> tuple[int, ...]:
         return tuple(slot for slot, _ in self.unknowns.patterns[atom])
 
-    def _place(self, atom: int) -> tuple[int, int]:
-        return min(self.unknowns.order[self.unknowns.slots[slot].variable] for slot in self._scope(atom)), atom
+    def _place(self, atom: int) -> tuple[bool, int, int]:
+        names = {self.unknowns.slots[slot].variable for slot in self._scope(atom)}
+        return self._early.isdisjoint(names), min(map(self.unknowns.order.__getitem__, names)), atom

@@ -75,7 +75,8 @@ def real_models(
 ) -> list[RealModel]:
     """More models than the `known` ones. The search for an end stops once any model is `near` its bound."""
     found = list[RealModel]()
-    unit = max(bounds[1] - bounds[0], near / PULLS[-1]) if math.isfinite(bounds[1] - bounds[0]) else 1.0
+    unit = max(bounds[1] - bounds[0], near / PULLS[-1])
+    unit = unit if 0 < unit < math.inf else 1.0
     rng = np.random.default_rng(budget.seed)
     for bound, side in zip(bounds, (-1, 1), strict=True):
         for fit in _starts(structure, program, objective, budget.scale, budget, rng):

@@ -34,6 +34,10 @@ ZOOMS = (1.0, 0.05, 0.002)
 DEVIANCE_GAP = 1e-5
 # A good fit is found at once. Proving that none is better is worth the work only if it is a bad one.
 NODE_SHARE = 0.002
+# Local search can stop this far short of a sample that does fit, so less is no reason to move one.
+UNPROVED_DEVIANCE = 0.05
+# An empty cell stays empty unless the fit needs more than this in it.
+STILL_EMPTY = 1e-8
 TERMS_SHOWN = 8
 
 
@@ -48,11 +52,15 @@ class Reconciled:
 
 @dataclass(frozen=True)
 class _Fit:
-    """`values` is `None` when nothing needs to move, or when the budget ran out and `deviance` is infinite."""
+    """`values` is `None` when nothing needs to move, or when the budget ran out and `deviance` is infinite.
+
+    `proved` says whether the samples are known to fit no model exactly.
+    """
 
     refuted: bool = False
     deviance: float = 0.0
     values: dict[int, float] | None = None
+    proved: bool = True
 
 
 def freedom_of(program: Program) -> float:
@@ -80,8 +88,9 @@ def reconcile(knowledge: Knowledge, budget: Budget, quick: bool = False) -> Reco
             moved.update({row: _at(row, fit.values) for row in samples})
             deviance += fit.deviance if part.mentioned() else 0.0
             if part.mentioned() and not _only_pooled(knowledge, part):
+                fits = "fits" if fit.proved else "was found to fit"
                 warnings.append(
-                    f"no model fits {tables} exactly, but the misfit is within sampling error (deviance "
+                    f"no model {fits} {tables} exactly, but the misfit is within sampling error (deviance "
                     f"{fit.deviance:.2g} on {freedom_of(part):.0f} degrees of freedom); bounds use the nearest fit"
                 )
         elif fit.deviance:
@@ -131,7 +140,8 @@ def _share(row: Constraint, values: dict[int, float]) -> float:
 
 
 def _at(row: Constraint, values: dict[int, float]) -> Constraint:
-    return replace(row, low=_share(row, values), high=_share(row, values))
+    share = _share(row, values)
+    return row if not row.low and share < STILL_EMPTY else replace(row, low=share, high=share)
 
 
 def _deviance(part: Program, values: dict[int, float]) -> float:
@@ -149,8 +159,10 @@ def _fit(part: Program, budget: Budget, alarms: float, structure: Structure | No
     try:
         solver = Solver(part, (), budget)
         if not solver.impossible_condition():
-            solver.some_model()
-            return _Fit()
+            if solver.some_model() or not structure or not freedom_of(part):
+                return _Fit()
+            near = _local_fit(structure, part, limit, budget)
+            return replace(near, proved=False) if near and near.deviance > UNPROVED_DEVIANCE else _Fit()
     except Infeasible:
         pass
     fit, centres = _Fit(deviance=math.inf), None
@@ -187,10 +199,9 @@ def _fit(part: Program, budget: Budget, alarms: float, structure: Structure | No
 
 def _local_fit(structure: Structure, part: Program, limit: float, budget: Budget) -> _Fit | None:
     stated = part.with_constraints(row for row in part.constraints if row.source != GRAPH)
-    for model in models_near_samples(structure, stated, budget):
-        if (deviance := _deviance(part, model.point.values)) <= limit:
-            return _Fit(False, max(deviance, 0.0), model.point.values)
-    return None
+    points = [model.point.values for model in models_near_samples(structure, stated, budget)]
+    fits = [_Fit(False, max(_deviance(part, values), 0.0), values) for values in points]
+    return min((fit for fit in fits if fit.deviance <= limit), key=lambda fit: fit.deviance, default=None)
 
 
 def _sources_text(names: Iterable[str]) -> str:

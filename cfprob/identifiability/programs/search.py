@@ -40,6 +40,7 @@ class Search:
         rest: A model of all the other constraints, or `None` if the budget ran out before one was found.
         loose: The variables for which the constraints allow more than the knowledge does.
         whole: Whether the samples could be kept.
+        reconciled: Whether they were tested, and moved if need be.
     """
 
     knowledge: Knowledge
@@ -51,11 +52,16 @@ class Search:
     warnings: tuple[str, ...] = ()
     deviance: float = 0.0
     whole: bool = True
+    reconciled: bool = False
 
     @property
     def tight(self) -> bool:
         """Whether every point of the main program is a model that fits the knowledge."""
         return self.whole and self.rest is not None and not self.touches(self.loose)
+
+    @property
+    def sampled(self) -> bool:
+        return any(row.sampled for row in self.main.constraints)
 
     def touches(self, variables: set[str]) -> bool:
         """Whether any of these variables is in a district of the main program."""
@@ -83,7 +89,7 @@ def open_search(
 ) -> Search:
     """`extra` holds any other polynomials that will be optimised. Raises `ModelRefuted` and `ImpossibleEvidence`.
 
-    `misfit` says that a longer search has already shown that no model fits the knowledge as it stands.
+    `misfit` says that a longer search has found no model that fits the knowledge as it stands.
     """
 
     def attempt(known: Knowledge) -> Search | None:
@@ -95,7 +101,7 @@ def open_search(
     if search is None or (row := search.solver.impossible_condition()) and row.source != CONDITION:
         mended = reconcile(knowledge, budget)
         search = attempt(mended.knowledge)
-        search = search and replace(search, warnings=mended.warnings, deviance=mended.deviance)
+        search = search and replace(search, warnings=mended.warnings, deviance=mended.deviance, reconciled=True)
         search = search and replace(search, whole=len(mended.knowledge.constraints) == len(knowledge.constraints))
     if search and not search.solver.impossible_condition():
         return search

@@ -30,7 +30,7 @@ from cfprob.identifiability.programs.relaxation import relaxed_program
 from cfprob.language.intervals import interval_of
 from cfprob.language.trees import Name, Operation
 
-__all__ = ["NEGLIGIBLE", "Solver"]
+__all__ = ["NEGLIGIBLE", "RANGE_WORK_SHARE", "Solver"]
 
 # What a linear program cannot tell from zero, where the largest coefficient is 1.
 NEGLIGIBLE = 1e-11

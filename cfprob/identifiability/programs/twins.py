@@ -178,7 +178,7 @@ def widths_after(
     budget = Budget(options)
     with suppress(NotFinite, TooLarge, Infeasible):
         knowledge, whole = compile_question(question, budget)
-        imagined = _imagined_arms(knowledge := replace(knowledge, thorough=False), arms)
+        imagined = _imagined_arms(knowledge := replace(knowledge, peeling_share=0.0), arms)
         cells = [cell for arm in imagined for cell in TableReader(knowledge.expander, arm).joint_cells()]
         search = open_search(question, knowledge, whole, budget, cells)
         solver, objective = search.solver, whole.substituted(search.solver.pins)

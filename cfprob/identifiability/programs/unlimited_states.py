@@ -7,34 +7,47 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
-from cfprob.errors import CfprobError
+from cfprob.errors import CfprobError, TooLarge
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.expansion import Expander, NotFinite
-from cfprob.identifiability.programs.knowledge import gather
+from cfprob.identifiability.programs.knowledge import Knowledge, gather, possible
 from cfprob.identifiability.programs.linear import Infeasible
-from cfprob.identifiability.programs.objective import objective_of
-from cfprob.identifiability.programs.search import Search, open_search
+from cfprob.identifiability.programs.objective import Objective, objective_of
+from cfprob.identifiability.programs.program import Program
+from cfprob.identifiability.programs.search import Search
+from cfprob.identifiability.programs.solving import Solver
 from cfprob.identifiability.programs.structure import Structure
 from cfprob.inference.questions import Question
 
-__all__ = ["bounds_with_any_states"]
+__all__ = ["bounds_with_any_states", "with_any_states"]
 
 WORK_SHARE = 0.1
 
 
-def bounds_with_any_states(question: Question, search: Search) -> Interval:
-    structure, unknowns, budget = search.knowledge.structure, search.knowledge.unknowns, search.solver.budget
-    used = structure.free.intersection(unknowns.slots[s].variable for s in unknowns.slots_of(search.solver.indices))
-    hidden = {name for name in used if structure.model.variables[name].hidden}
-    # Two readings would move a sample that does not fit to two different tables.
-    if hidden and not search.deviance:
-        with suppress(CfprobError, NotFinite, Infeasible):
-            expander = Expander(Structure(structure.model, structure.projected | hidden), budget)
+def with_any_states(question: Question, knowledge: Knowledge, main: Program) -> tuple[Knowledge, Objective] | None:
+    """The question compiled again, or `None` if the main program has no hidden variable whose states count."""
+    structure, unknowns = knowledge.structure, knowledge.unknowns
+    used = structure.free.intersection(unknowns.slots[slot].variable for slot in unknowns.slots_of(main.mentioned()))
+    if hidden := {name for name in used if structure.model.variables[name].hidden}:
+        with suppress(CfprobError, NotFinite):
+            expander = Expander(Structure(structure.model, structure.projected | hidden), knowledge.expander.budget)
             objective = objective_of(expander, question)
-            plain = open_search(question, gather(expander, question.tables), objective, budget)
-            if not plain.deviance:
-                plain.solver.node_share = WORK_SHARE
-                lower, upper = plain.solver.extremes(objective)
-                return lower.bound, upper.bound
-    return -math.inf, math.inf
+            return replace(gather(expander, question.tables), peeling_share=0.0), objective
+    return None
+
+
+def bounds_with_any_states(question: Question, search: Search) -> Interval:
+    # A sample that was moved to fit is not the one that a second reading starts from.
+    if search.deviance or not (compiled := with_any_states(question, search.knowledge, search.main)):
+        return -math.inf, math.inf
+    knowledge, objective = compiled
+    main = knowledge.program(objective.polynomials)[0].parts(objective.polynomials)[0]
+    rows = [*main.constraints, *(possible(term.bottom, "") for term in objective.terms)]
+    try:
+        solver = Solver(main.with_constraints(rows), objective.polynomials, search.solver.budget, node_share=WORK_SHARE)
+        lower, upper = solver.extremes(objective)
+    except (Infeasible, TooLarge):
+        return -math.inf, math.inf
+    return lower.bound, upper.bound

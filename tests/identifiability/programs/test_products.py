@@ -22,7 +22,7 @@ def test_every_link_and_sum_holds_for_random_laws():
         values.update(zip(atoms, rng.dirichlet(np.ones(3)), strict=True))
         families.append(atoms[:2] if name == "b" else atoms)
     monomials = [tuple(sorted(one)) for one in product(*families)][::4] + [(families[0][0], families[1][1])]
-    products = Products(unknowns, [atom for atoms in families for atom in atoms], [dict.fromkeys(monomials, 1.0)])
+    products = Products(unknowns, [atom for atoms in families for atom in atoms], [dict.fromkeys(monomials, 1.0)], [])
 
     def chance(monomial):
         return np.prod([values[atom] for atom in monomial])
@@ -58,3 +58,18 @@ def test_a_second_cause_of_the_outcome_limits_what_selection_can_hide():
     assert found.sharp
     assert found.bounds == approx(sorted(effects), abs=1e-4)
     assert values_in(found.witnesses, "ate(x, y)") == approx(found.bounds, abs=2e-4)
+
+
+def test_a_selected_sample_that_no_model_fits_is_moved_to_one_that_does():
+    """Here P(w=1 | x, y) lies below 0.5 for x=0 and above it for x=1, so w cannot be independent of x."""
+    cells = dict(zip(product((0, 1), repeat=3), [70, 51, 49, 30, 30, 49, 51, 70], strict=True))
+    found = bound("w, x -> y\nx, y -> kept\nkept in {0, 1}", "ate(x, y)", counts("wxy", cells, selected="kept == 1"))
+    assert "within sampling error" in found.warnings[0]
+    assert values_in(found.witnesses, "ate(x, y)") == approx(found.attained, abs=1e-3)
+
+
+def test_the_interval_for_two_states_is_no_wider_than_for_any_number():
+    few = bound(TWO_STATES + "w -> x\nw -> y", "ate(x, y)", table := counts("wxy", TABLE)).confidence_interval.get()
+    many = bound("w -> x -> y\nw -> y\nx <-> y", "ate(x, y)", table).confidence_interval.get()
+    assert few[0] < MANSKI[0] + 0.05 and MANSKI[1] - 0.05 < few[1]
+    assert np.ptp(few) <= np.ptp(many) + 0.02
