@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cfprob.errors import TooLarge
-from cfprob.findings import Deferred, Finding, Interval, Step
+from cfprob.findings import Deferred, Finding
+from cfprob.identifiability.intersection import tighter
 from cfprob.identifiability.programs.confidence import confidence_interval
+from cfprob.identifiability.programs.derivation import steps_of, type_count
 from cfprob.identifiability.programs.expansion import NotFinite
 from cfprob.identifiability.programs.far_causes import witnesses_with_far_causes
+from cfprob.identifiability.programs.knowledge import Knowledge
 from cfprob.identifiability.programs.linear import End, Infeasible
 from cfprob.identifiability.programs.narrowing import SHARP_GAP, Narrowed, narrow
 from cfprob.identifiability.programs.objective import Objective
@@ -50,19 +54,38 @@ def find_bounds(question: Question, options: Options) -> Finding | None:
     budget = Budget(options)
     try:
         knowledge, objective = compile_question(question, budget)
-        try:
-            search = open_search(question, knowledge, objective, budget)
-            found = narrow(question, search)
-        except Infeasible:
-            search = open_search(question, knowledge, objective, budget, misfit=True)
-            found = narrow(question, search)
-        return _finding(question, options, search, found)
     except NotFinite:
         return None
-    except (TooLarge, Infeasible):
-        warning = "the program for the bounds is past the budget; raise budget= to search further"
-        values = Deferred(support_of, question, options) if question.one_outcome else None
-        return Finding(question.range, False, "range of the domains", sharp=False, values=values, warnings=(warning,))
+    except TooLarge:
+        return _past_budget(question, options)
+    if options.time_limit is None or not knowledge.structure.overlapping:
+        return _searched(question, options, knowledge, objective, budget)
+    # Taking hidden causes apart can use all the time before it proves anything.
+    quick = _searched(question, options, replace(knowledge, peeling_share=0.0), objective, budget)
+    if quick.sharp or budget.seconds_left < options.time_limit / 2:
+        return quick
+    full = _searched(question, options, knowledge, objective, budget)
+    return full if full.sharp else tighter(quick, full) if full.steps else quick
+
+
+def _searched(
+    question: Question, options: Options, knowledge: Knowledge, objective: Objective, budget: Budget
+) -> Finding:
+    for misfit in (False, True):
+        try:
+            search = open_search(question, knowledge, objective, budget, misfit=misfit)
+            return _finding(question, options, search, narrow(question, search))
+        except Infeasible:
+            continue
+        except TooLarge:
+            break
+    return _past_budget(question, options)
+
+
+def _past_budget(question: Question, options: Options) -> Finding:
+    warning = "the program for the bounds is past the budget; raise budget= to search further"
+    values = Deferred(support_of, question, options) if question.one_outcome else None
+    return Finding(question.range, False, "range of the domains", sharp=False, values=values, warnings=(warning,))
 
 
 def _reads_a_number(question: Question) -> bool:
@@ -110,9 +133,9 @@ def _finding(question: Question, options: Options, search: Search, found: Narrow
         confidence_interval=interval,
         values=Deferred(possible_values, question, options) if question.one_outcome else None,
         interval80=Deferred(widest_interval80, question, options) if question.one_outcome else None,
-        steps=_steps(search, ends, bounds, method),
+        steps=steps_of(search, ends, attained if models else None, bounds, method),
         warnings=tuple(warnings),
-        diagnostics={"constraints": len(search.main.constraints), "response_types": _type_count(search)},
+        diagnostics={"constraints": len(search.main.constraints), "response_types": type_count(search)},
     )
 
 
@@ -151,29 +174,3 @@ def _may_be_zero(search: Search) -> bool:
             if solver.minimise(scaled).bound <= (NEGLIGIBLE if solver.program.linear else SHARP_GAP):
                 return True
     return False
-
-
-def _type_count(search: Search) -> int:
-    return sum(block.count for block in search.solver.linear.blocks)
-
-
-def _steps(search: Search, ends: Sequence[End], bounds: Interval, method: str) -> tuple[Step, ...]:
-    slots, rows = search.main.unknowns.slots, [row for row in search.main.constraints if row.kind != "positive"]
-    names = dict.fromkeys(slots[slot].variable for slot in search.main.unknowns.slots_of(search.solver.indices))
-    sources = ", ".join(dict.fromkeys(row.source for row in rows)) or "nothing"
-    abduce = (
-        f"A response type says what a case would do at each setting of the parents of {', '.join(names) or 'nothing'}.",
-        f"The shares of {_type_count(search):,} types are unknown. They meet {len(rows):,} constraints from {sources}.",
-    )
-    predict = (f"Over all such shares the query lies in [{bounds[0]:.6g}, {bounds[1]:.6g}] ({method}).",)
-    check = []
-    for side, end in zip(("lower", "upper"), ends, strict=True):
-        if end.point is None:
-            check.append(f"No model is known to reach the {side} end.")
-            continue
-        miss = max((row.miss(end.point.values) for row in rows), default=0.0)
-        check.append(
-            f"Substituting the {side} solution back gives {search.objective.at(end.point.values) + 0.0:.6g}, "
-            f"and misses no constraint by more than {miss:.1g}."
-        )
-    return Step("abduce", abduce), Step("predict", predict), Step("check", tuple(check))

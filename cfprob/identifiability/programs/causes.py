@@ -45,12 +45,12 @@ def cause_constraints(
     """The constraints on these atoms, and whether every law that meets them is one that the causes can give.
 
     `products` are those of independent atoms in the query. Each gets an atom of its own, so that a linear program can
-    bound it. `scale` is the budget's. Below 1, only the rows that are exact or likely to be linear are made.
+    bound it. `scale` is the budget's. Below 1, no rows are made that would only tighten a relaxation.
     """
     joint = {
         unknowns.atom(entry for atom in product for entry in unknowns.patterns[atom]): product
         for product in products
-        if product[1:] and scale >= 1
+        if product[1:]
     }
     peelings = _peelings(Peeling.of(unknowns, causes, [*atoms, *joint]), scale * peeling_share)
     peeling = min(itertools.islice(peelings, MAX_PEELINGS), key=_preference)

@@ -83,7 +83,7 @@ class Knowledge:
             pins = program.with_constraints(row for row in rows if exact or not row.sampled).presolved()[1]
             for name in coupled:
                 rows += self._coupling_rows(name, slots_of[name], atoms, pins, loose)
-        if graph and len(self.structure.causes) > 1:
+        if graph and self.structure.overlapping:
             mentioned = program.with_constraints(rows).mentioned(polynomials)
             rows += self._cause_rows(
                 [index for index in mentioned if index in self.unknowns.patterns], polynomials, loose

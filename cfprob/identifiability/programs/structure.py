@@ -87,6 +87,11 @@ class Structure:
     def district(self) -> dict[str, tuple[str, ...]]:
         return {name: members for members in map(tuple, self.joined(self.parents)) for name in members}
 
+    @property
+    def overlapping(self) -> bool:
+        """Whether some variable has two hidden causes."""
+        return sum(map(len, self.causes)) > len(frozenset().union(*self.causes))
+
     def causes_in(self, district: Collection[str]) -> list[frozenset[str]]:
         return [cause for cause in self.causes if not cause.isdisjoint(district)]
 

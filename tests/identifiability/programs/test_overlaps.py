@@ -145,3 +145,9 @@ def test_a_cycle_of_hidden_causes_is_bounded_from_both_sides():
     chain = bound(CHAIN, "ate(b, d)", exact_table()).bounds
     assert found.bounds[0] <= chain[0] + 1e-6 and chain[1] - 1e-6 <= found.bounds[1]
     assert found.bounds[0] <= found.attained[0] < population()[1] < found.attained[1] <= found.bounds[1]
+
+
+def test_a_generous_time_limit_changes_nothing():
+    limited, free = (bound(CHAIN, "ate(b, d)", exact_table(), time_limit=limit) for limit in (600, None))
+    assert limited.sharp
+    assert limited.bounds == approx(free.bounds, abs=1e-4)
