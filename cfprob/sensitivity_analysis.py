@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Real
@@ -17,7 +17,19 @@ from cfprob.findings import Interval
 from cfprob.gate import ask, prepare
 from cfprob.language.parsing import parse_model
 from cfprob.language.printing import expression_text
-from cfprob.language.trees import AssumeLine, Constant, Expression, Operation, Term, all_of, conjuncts, walk
+from cfprob.language.shorthands import expand_shorthands
+from cfprob.language.trees import (
+    AssumeLine,
+    Constant,
+    Expression,
+    Name,
+    Operation,
+    Statement,
+    Term,
+    all_of,
+    conjuncts,
+    walk,
+)
 from cfprob.model.scm import SCM
 from cfprob.progress import track
 
@@ -55,6 +67,7 @@ class Sensitivity:
         confidence_upper: The high end, likewise.
         confidence_tipping_point: The least amount at which that interval reaches the threshold, or `None` if it never
             does. It is never past `tipping_point`, and equals it when there is no error.
+        warnings: The answers' warnings, and the model's lines on the same quantities that were not relaxed.
     """
 
     query: str
@@ -69,6 +82,7 @@ class Sensitivity:
     confidence_lower: tuple[float, ...] | None
     confidence_upper: tuple[float, ...] | None
     confidence_tipping_point: float | None
+    warnings: tuple[str, ...] = ()
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The bounds within their confidence band, with the tipping point of each marked."""
@@ -87,7 +101,8 @@ class Sensitivity:
         columns.append(["", *("" if sharp else "(not proven tightest)" for sharp in self.sharp)])
         padded = ([cell.ljust(max(map(len, column))) for cell in column] for column in columns)
         rows = (f"  {'    '.join(row)}".rstrip() for row in zip(*padded, strict=True))
-        return "\n".join([self.query, f"assuming {self.relaxation}", "", *rows, "", *verdicts])
+        notes = (f"Warning: {warning}" for warning in self.warnings)
+        return "\n".join([self.query, f"assuming {self.relaxation}", "", *rows, "", *verdicts, *notes])
 
 
 def _texts(lower: Sequence[float], upper: Sequence[float]) -> list[str]:
@@ -169,6 +184,7 @@ def sensitivity(
         confidence_lower=low if uncertain else None,
         confidence_upper=high if uncertain else None,
         confidence_tipping_point=tipping_point if sooner is None else sooner,
+        warnings=(*relaxation.warnings(), *dict.fromkeys(text for answer in answers for text in answer.warnings)),
     )
 
 
@@ -219,29 +235,59 @@ class _Relaxation:
         elif not isinstance(assumption, str):
             raise QueryError("assumption is text, such as 'x[z=1] >= x[z=0]'; pass tables as data=")
         elif PLACEHOLDER in assumption:
-            return _Relaxation(model, assumption.strip().removeprefix("assume "))
+            template = _Relaxation(model, assumption.strip().removeprefix("assume "))
+            held = (_meanings(model, template.claim_at(amount)) for amount in _numbers_assumed(model))
+            return replace(template, model=_without(model, set[Expression]().union(*held)))
         else:
             claim = _claim_of(assumption)
-        relaxed = _meanings(model, claim)
-        kept = []
-        for line in model.statements:
-            if not isinstance(line, AssumeLine) or _is_about_population(line.claim):
-                kept.append(line)
-            elif rest := [part for part in conjuncts(line.claim) if not _meanings(model, part) <= relaxed]:
-                kept.append(replace(line, claim=all_of(rest)))
-        return _Relaxation(model.changed(statements=kept), f"P(not ({expression_text(claim)})) <= {PLACEHOLDER}", claim)
+        text = f"P(not ({expression_text(claim)})) <= {PLACEHOLDER}"
+        return _Relaxation(_without(model, _meanings(model, claim)), text, claim)
 
-    def model_at(self, amount: float) -> SCM:
+    def claim_at(self, amount: float) -> Expression:
         if self.claim is None:
-            return self.model.extend(f"assume {self.text.replace(PLACEHOLDER, f'({amount!r})')}")
+            lines = parse_model(f"assume {self.text.replace(PLACEHOLDER, f'({amount!r})')}")
+            if not all(isinstance(line, AssumeLine) for line in lines):
+                raise ModelError(f"only a claim can be relaxed, as in 'P(x=1) <= 0.3 + {PLACEHOLDER}'")
+            return all_of([line.claim for line in lines if isinstance(line, AssumeLine)])
         if not 0 <= amount <= 1:
             raise QueryError(f"an amount is a share of the cases, between 0 and 1, not {amount:g}")
         limited = Operation("<=", (Term("P", Operation("not", (self.claim,))), Constant(amount)))
-        return self.model.changed(statements=(*self.model.statements, AssumeLine(limited if amount else self.claim)))
+        return limited if amount else self.claim
+
+    def model_at(self, amount: float) -> SCM:
+        lines = map(AssumeLine, conjuncts(self.claim_at(amount)))
+        return self.model.changed(statements=(*self.model.statements, *lines))
+
+    def warnings(self) -> Iterator[str]:
+        """A line that says the same in other words would hold the curve flat, and make the answer look robust."""
+        relaxed = _worlds_in(*_meanings(self.model, self.claim_at(0.0)))
+        for kept in self.model.assumptions:
+            if relaxed & _worlds_in(kept.claim):
+                yield f"'{kept.text}' holds at every amount; remove it from the model if it is what you mean to relax"
+
+
+def _without(model: SCM, relaxed: set[Expression]) -> SCM:
+    kept: list[Statement] = []
+    for line in model.statements:
+        if not isinstance(line, AssumeLine):
+            kept.append(line)
+        elif rest := [part for part in conjuncts(line.claim) if not _meanings(model, part) <= relaxed]:
+            kept.append(replace(line, claim=all_of(rest)))
+    return model.changed(statements=kept)
+
+
+def _numbers_assumed(model: SCM) -> set[float]:
+    """The amounts at which a template could be one of the model's own lines."""
+    nodes = (node for found in model.assumptions for node in walk(found.claim))
+    return {sign * float(node.value) for node in nodes if isinstance(node, Constant) for sign in (1, -1)}
+
+
+def _worlds_in(*claims: Expression) -> set[Name]:
+    return {node for claim in claims for node in walk(claim) if isinstance(node, Name) and node.settings}
 
 
 def _is_about_population(claim: Expression) -> bool:
-    return any(isinstance(node, Term) for node in walk(claim))
+    return any(isinstance(node, Term) for node in walk(expand_shorthands(claim)))
 
 
 def _claim_of(assumption: str) -> Expression:

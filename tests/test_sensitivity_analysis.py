@@ -57,6 +57,24 @@ def test_a_template_relaxes_any_assumption():
     assert found.lower == pytest.approx((0.3, -0.2)) and found.tipping_point == pytest.approx(0.3, abs=1e-5)
 
 
+def test_a_template_replaces_the_models_own_line():
+    model = BOW.extend("assume 0.6 >= P(y[x=0]=1 | x=1)")
+    found = sensitivity(model, "ett(x, y)", "P(y[x=0]=1 | x=1) <= {amount}", SEEN, amounts=[0.6, 0.9])
+    assert found.lower == pytest.approx((0.8 - 0.6, 0.8 - 0.9)) and not found.warnings
+
+
+def test_a_line_that_holds_the_curve_flat_is_named():
+    model = BOW.extend("assume y[x=1] >= y[x=0]")
+    found = sensitivity(model, "ate(x, y)", "P(y[x=1] < y[x=0]) <= {amount}", SEEN, amounts=[0, 0.1])
+    assert found.lower == pytest.approx((0, 0)) and "y[x=1] >= y[x=0]' holds at every amount" in str(found)
+
+
+def test_a_shorthand_is_a_claim_about_the_population():
+    model = BOW.extend("assume y[x=1] >= y[x=0]\nassume ate(x, y) <= 0.4")
+    found = sensitivity(model, "ate(x, y)", data=SEEN, amounts=[0.1])
+    assert (*found.lower, *found.upper) == pytest.approx((-0.1, 0.4))
+
+
 def test_amounts_that_the_data_refute_have_no_bounds():
     found = sensitivity(SCM.parse("x -> y"), "ate(x, y)", "y[x=0] >= y[x=1]", SEEN, amounts=[0.2, 0.4])
     assert math.isnan(found.lower[0]) and found.lower[1] == pytest.approx(0.3) and found.tipping_point is None
