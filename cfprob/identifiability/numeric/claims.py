@@ -12,6 +12,7 @@ import numpy as np
 from cfprob.errors import ImpossibleEvidence, ModelError, ModelRefuted, QueryError
 from cfprob.findings import Interval, resolve
 from cfprob.identifiability.estimation import evaluate_formula
+from cfprob.identifiability.numeric.rowwise import check_shifts
 from cfprob.identifiability.numeric.shapes import direction
 from cfprob.identifiability.programs.reconciling import FALSE_ALARMS
 from cfprob.identifiability.programs.simulated_checks import broken_cases, simulated
@@ -42,6 +43,9 @@ def check_claims(model: SCM, tables: Sequence[Observations], options: Options) -
     Raises:
         ModelRefuted: The sides break the line by more than sampling error.
     """
+    for name in names_in(*(found.claim for found in model.assumptions if not found.population)):
+        if not model.variables[name].domain.finite:
+            check_shifts(model, name, tables)
     for assumption in model.assumptions:
         if not assumption.population:
             with suppress(QueryError, ModelError):  # A parameter that is still to be learned leaves nothing to draw.

@@ -16,6 +16,7 @@ __all__ = ["Atoms", "coupled_mean", "coupling_bounds", "matched"]
 
 # Shares that differ by less than this are one share, added up in two orders.
 ROUNDING = 1e-12
+MORE_THAN_ONE = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,17 @@ class Atoms:
     def at_ranks(self, ranks: np.ndarray) -> np.ndarray:
         places = np.searchsorted(np.cumsum(self.masses), ranks - ROUNDING)
         return self.values[np.minimum(places, len(self.values) - 1)]
+
+    def repeats(self, value: float) -> bool:
+        """Whether the value has weight of its own, and is not just where one case of a sample fell."""
+        mass = float(self.masses[self.values == value].sum())
+        return mass > 0 and mass * self.cases > MORE_THAN_ONE
+
+    def quantile_curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """Ranks and values to interpolate between. A value holds all its ranks but half a case's at each end."""
+        tops, margin = np.cumsum(self.masses), np.minimum(self.masses, 1 / self.cases) / 2
+        ranks = np.column_stack([tops - self.masses + margin, tops - margin]).ravel()
+        return np.maximum.accumulate(ranks), np.repeat(self.values, 2)
 
     def ordered(self, sign: int) -> Atoms:
         return Atoms(self.values[::sign], self.masses[::sign], self.cases)

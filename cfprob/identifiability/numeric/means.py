@@ -91,7 +91,8 @@ def bound_means(question: Question, outcome: str, options: Options, starts: Sequ
     tight = plain and (is_event(common) or common == Name(outcome) and _weighs_cells_whole(question, outcome))
     tight &= _keeps_orders(question, outcome, common)
     identified = found.identified and not any(open_ends)
-    warnings = [*found.warnings, *[missing_range(outcome)] * any(open_ends)]
+    undeclared = math.isinf(domain.high - domain.low)
+    warnings = [*found.warnings, *[missing_range(outcome)] * (undeclared and any(open_ends))]
     warnings += () if limited or all(open_ends) else open_range_cautions(question)
     return Finding(
         bounds,

@@ -101,9 +101,7 @@ class Pairing:
 def carried(values: np.ndarray, source: Atoms, target: Atoms, coupling: str) -> np.ndarray:
     """Where cases with these values in one world stand in the other."""
     if coupling == "rank":
-        middles = np.cumsum(source.masses) - source.masses / 2
-        ranks = np.interp(values, source.values, middles)
-        return np.interp(ranks, np.cumsum(target.masses) - target.masses / 2, target.values)
+        return np.interp(np.interp(values, *source.quantile_curve()[::-1]), *target.quantile_curve())
     scale = target.deviation / source.deviation if coupling == "scaled" and source.deviation else 1.0
     return target.mean + (values - source.mean) * scale
 
@@ -197,8 +195,8 @@ def bootstrap(
         *drawn, added = rng.dirichlet([*law.masses * law.cases, extra])
         low, high = np.where(np.isfinite(ends := (domain.low, domain.high)), ends, law.values[[0, -1]])
         return [
-            Atoms(np.append(low, law.values), np.append(added, drawn)),
-            Atoms(np.append(law.values, high), np.append(drawn, added)),
+            Atoms(np.append(low, law.values), np.append(added, drawn), law.cases),
+            Atoms(np.append(law.values, high), np.append(drawn, added), law.cases),
         ]
 
     draws = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from cfprob.language.evaluation import evaluate
 from cfprob.language.trees import Expression, Name, all_of, names_in, walk
 from cfprob.model.images import grid_size
 from cfprob.model.observations import Observations
+from cfprob.model.scm import SCM
 
-__all__ = ["bound_by_rows", "box_of"]
+__all__ = ["bound_by_rows", "box_of", "check_shifts"]
 
 METHOD = "Manski bounds, row by row"
 # A function that is not monotone takes interval arithmetic for each different row, at about 0.1 ms each.
@@ -86,6 +87,25 @@ def bound_by_rows(question: Question, outcome: str, options: Options) -> Finding
     bounds = ((low + high) / 2,) * 2 if identified else (low, high)
     warnings = open_range_cautions(question) if math.isinf(span[1] - span[0]) and np.isfinite(bounds).any() else ()
     return Finding(bounds, identified, METHOD, identified, confidence_interval=interval, steps=steps, warnings=warnings)
+
+
+def check_shifts(model: SCM, outcome: str, tables: Sequence[Observations]) -> None:
+    """Raise `ModelRefuted` if the shifts contradict one another or the range, or carry some row out of it."""
+    worlds = Worlds(model)
+    gaps, box = gaps_between(worlds, outcome), box_of(worlds)
+    for (first, second), most in gaps.items():
+        least = 0.0 if first == second else box[first][0] - box[second][1]
+        if least - most > ROUNDING * max(1.0, abs(most)):
+            raise ModelRefuted(f"the assume lines and the range of {outcome} leave no value for {first}")
+    settings = {setting.variable for *names, _ in shifts(model, outcome) for name in names for setting in name.settings}
+    for table in (table for table in tables if outcome in table.columns and not (table.do or table.randomized)):
+        forced = sorted(settings & table.columns.keys())
+        if gaps and grid_size([model.variables[name].domain for name in forced]) <= MOST_ARMS:
+            for rows, known in _arms(table, forced):
+                worlds = Worlds(model, known)
+                seen = {worlds.key_of(name): column[rows] for name, column in table.columns.items()}
+                limits = gaps_between(worlds, outcome)
+                _reach(box_of(worlds), seen, limits, len(rows), outcome)
 
 
 def _arms(table: Observations, forced: list[str]) -> Iterator[tuple[np.ndarray, dict[str, float]]]:

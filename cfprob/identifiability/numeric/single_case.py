@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,17 +12,21 @@ from cfprob.errors import ImpossibleEvidence
 from cfprob.findings import Deferred, Finding, Interval, Step
 from cfprob.identifiability.formulas.confidence import open_range_cautions
 from cfprob.identifiability.formulas.outcomes import is_event
+from cfprob.identifiability.numeric.couplings import Atoms, matched
 from cfprob.identifiability.numeric.decimals import decimal_sum
 from cfprob.identifiability.numeric.pairs import bootstrap, carried
 from cfprob.identifiability.numeric.shapes import direction, range_on
 from cfprob.identifiability.numeric.shifts import gaps_between, shifts_in
 from cfprob.identifiability.numeric.strata import Strata, strata_from_tables
+from cfprob.inference.estimates import CENTRAL_80
 from cfprob.inference.options import Options
 from cfprob.inference.questions import Question, WorldTerm, pinned
 from cfprob.inference.worlds import Worlds
+from cfprob.language.evaluation import evaluate
 from cfprob.language.trees import Expression, names_in
 from cfprob.model.domains import Domain
 from cfprob.model.mechanisms import Equation
+from cfprob.model.observations import Observations
 
 __all__ = ["bound_single_case"]
 
@@ -39,7 +44,8 @@ def bound_single_case(question: Question, outcome: str, options: Options) -> Fin
         unpinned = replace(term, evidence={key: codes for key, codes in term.evidence.items() if key != anchor})
         strata = strata_from_tables(question, unpinned, (anchor, other))
         if strata and strata.complete:
-            carrier = _Carrier(term.outcome, anchor, other, value, variable.coupling)
+            spans = tuple(variable.coupling == "rank" and part.first.repeats(value) for part in strata.parts)
+            carrier = _Carrier(term.outcome, anchor, other, value, variable.coupling, spans)
             found = _by_coupling(strata, carrier, variable.domain, options)
             # A rank's interval rests on quantiles, which rare values do not move.
             return found and replace(
@@ -57,7 +63,7 @@ def bound_single_case(question: Question, outcome: str, options: Options) -> Fin
             f"the evidence has probability zero: with {anchor}={value:g}, the assume lines put {other} outside {domain}"
         )
     bounds = range_on(term.outcome, {anchor: (value, value), other: (min(reach), reach[1])})
-    atom = any((table.columns[outcome] == value).sum() > 1 for table in question.tables if outcome in table.columns)
+    atom = any(_repeats(table, outcome, value) for table in question.tables if outcome in table.columns)
     tied = variable.coupling or isinstance(variable.mechanism, Equation)
     free = not (atom or domain.discrete or tied) and _causes_differ(term, anchor, other)
     claims = [found.claim for found in question.model.assumptions if outcome in names_in(found.claim)]
@@ -75,6 +81,10 @@ def bound_single_case(question: Question, outcome: str, options: Options) -> Fin
     )
 
 
+def _repeats(table: Observations, outcome: str, value: float) -> bool:
+    return Atoms(table.columns[outcome], table.weights / table.weights.sum(), table.size or math.inf).repeats(value)
+
+
 def _causes_differ(term: WorldTerm, anchor: str, other: str) -> bool:
     """Whether some cause surely has two values, so that the case cannot simply keep its own."""
 
@@ -90,16 +100,31 @@ def _causes_differ(term: WorldTerm, anchor: str, other: str) -> bool:
 
 @dataclass(frozen=True)
 class _Carrier:
+    """`spans` says, for each stratum, whether many cases have the value, so that it stands for a span of ranks."""
+
     function: Expression
     anchor: str
     other: str
     value: float
     coupling: str
+    spans: tuple[bool, ...]
 
     def __call__(self, strata: Strata) -> Interval:
         """The evidence may not say which stratum the case is in, so any could be its own."""
-        moved = [float(carried(np.array(self.value), p.first, p.second, self.coupling)) for p in strata.parts]
-        return range_on(self.function, {self.anchor: (self.value, self.value), self.other: (min(moved), max(moved))})
+        means = [law.mean for law in self.laws(strata)]
+        return min(means), max(means)
+
+    def laws(self, strata: Strata) -> Iterator[Atoms]:
+        """The function's law in each stratum."""
+        for part, spans in zip(strata.parts, self.spans, strict=True):
+            if spans:
+                seen, moved, masses = matched(part.first, part.second)
+                moved, masses = moved[seen == self.value], masses[seen == self.value]
+            else:
+                moved, masses = carried(np.array([self.value]), part.first, part.second, self.coupling), np.ones(1)
+            values = evaluate(self.function, {self.anchor: np.full(len(moved), self.value), self.other: moved})
+            order = np.argsort(values)
+            yield Atoms(values[order], masses[order] / masses.sum())
 
 
 def _by_coupling(strata: Strata, carrier: _Carrier, domain: Domain, options: Options) -> Finding | None:
@@ -109,6 +134,8 @@ def _by_coupling(strata: Strata, carrier: _Carrier, domain: Domain, options: Opt
     ):
         return None  # The tables do not show the rank of a value beyond all that they hold.
     bounds, single = carrier(strata), len(strata.parts) == 1
+    if not np.isfinite(bounds).all():
+        return None
     steps = (
         Step(
             "abduce", (f"The case keeps the {carrier.coupling} noise that gave it {carrier.anchor}={carrier.value:g}.",)
@@ -122,4 +149,6 @@ def _by_coupling(strata: Strata, carrier: _Carrier, domain: Domain, options: Opt
         Deferred(bootstrap, strata, carrier, domain, options) if np.isfinite(source.cases) else None
     )
     method = f"{carrier.coupling} coupling"
-    return Finding(bounds, single, method, single, confidence_interval=interval, interval80=bounds, steps=steps)
+    lows, highs = np.transpose([law.at_ranks(np.array(CENTRAL_80)) for law in carrier.laws(strata)])
+    central = float(lows.min()), float(highs.max())
+    return Finding(bounds, single, method, single, confidence_interval=interval, interval80=central, steps=steps)

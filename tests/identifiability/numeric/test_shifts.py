@@ -62,3 +62,16 @@ def test_tenths_give_the_answers_that_whole_numbers_do():
             for unit in (1, 10)
         )
         assert tenths.bounds == pytest.approx(whole.bounds)
+
+
+@pytest.mark.parametrize(
+    "claim, query, rows",
+    [
+        ("y[x=1] >= y[x=0] + 11", "ate(x, y)", None),
+        ("y[x=0] + 2 <= y[x=1] and y[x=1] <= y[x=0] + 1", "P(y[x=1] > y[x=0])", None),
+        ("y[x=1] = y[x=0] + 6", "E(y[x=0] | x=1, y=7)", ROWS),
+    ],
+)
+def test_impossible_shifts_are_refused_whatever_is_asked(claim, query, rows):
+    with pytest.raises(ModelRefuted, match="leave no value"):
+        answer(claim, query, rows)
