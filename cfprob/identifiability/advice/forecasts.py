@@ -22,6 +22,8 @@ MOST_ARMS = 32
 # Combinations of values: past the first limit only linear programs are tried, and past the second none.
 MOST_CELLS = 64
 MOST_LINEAR_CELLS = 256
+# A forecast holds two copies of the question's program. Where one copy is hard, past this they take ten seconds each.
+MOST_HARD_CELLS = 32
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Forecaster:
     def __init__(self, designer: Designer, finding: Finding) -> None:
         self.designer, self.width = designer, width_of(designer.question, finding)
         self._work_left = 0.0 if ran_out(finding) else WORK * designer.options.budget
+        hard = not finding.sharp or "SCIP" in finding.method
+        self._most_cells = MOST_HARD_CELLS * designer.options.budget if hard else MOST_LINEAR_CELLS
 
     @cached_property
     def has_empty_cells(self) -> bool:
@@ -93,7 +97,7 @@ class Forecaster:
         read = {name for design in designs for name in (*design.forced, *design.measured)}
         cells = math.prod(d.size for name in designer.relevant | read if (d := variables[name].domain).finite)
         infinite = {name for name in designer.relevant | read if not variables[name].domain.finite}
-        if any(name in read or variables[name].mechanism for name in infinite) or cells > MOST_LINEAR_CELLS:
+        if any(name in read or variables[name].mechanism for name in infinite) or cells > self._most_cells:
             return Forecast()
         arms = [(dict(zip(d.forced, arm, strict=True)), d.measured) for d in designs for arm in sorted(d.arms or ())]
         if self._work_left <= 0 or len(arms) > MOST_ARMS or any(design.arms is None for design in designs):
