@@ -15,6 +15,7 @@ from cfprob.findings import Deferred, Finding, Interval, Step
 from cfprob.identifiability.formulas.confidence import open_range_cautions
 from cfprob.identifiability.formulas.outcomes import addends, is_event
 from cfprob.identifiability.numeric.couplings import Atoms, coupled_mean, coupling_bounds
+from cfprob.identifiability.numeric.noise_checks import shape_cautions
 from cfprob.identifiability.numeric.shapes import interaction
 from cfprob.identifiability.numeric.strata import Strata, Stratum, strata_from_laws, strata_from_tables
 from cfprob.inference.options import Options
@@ -144,7 +145,7 @@ def bound_pair(question: Question, outcome: str, options: Options) -> Finding | 
     bounds = float(ends[0] - margin[0]), float(ends[1] + margin[1])
     gaps = np.array([math.sqrt(1 / part.first.cases + 1 / part.second.cases) for part in strata.parts])
     interval: Deferred[Interval | None] | Interval | None = None
-    warnings = []
+    warnings = list(shape_cautions(strata, pairing.coupling, outcome))
     if gaps.any() and event and not identified and pairing.conditions:
         return None  # The bins give the same bounds, with an interval that allows for a rare condition.
     if gaps.any() and event and not identified:

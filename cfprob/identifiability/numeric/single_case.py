@@ -14,6 +14,7 @@ from cfprob.identifiability.formulas.confidence import open_range_cautions
 from cfprob.identifiability.formulas.outcomes import is_event
 from cfprob.identifiability.numeric.couplings import Atoms, matched
 from cfprob.identifiability.numeric.decimals import decimal_sum
+from cfprob.identifiability.numeric.noise_checks import shape_cautions
 from cfprob.identifiability.numeric.pairs import bootstrap, carried
 from cfprob.identifiability.numeric.shapes import direction, range_on
 from cfprob.identifiability.numeric.shifts import gaps_between, shifts_in
@@ -45,12 +46,12 @@ def bound_single_case(question: Question, outcome: str, options: Options) -> Fin
         strata = strata_from_tables(question, unpinned, (anchor, other))
         if strata and strata.complete:
             spans = tuple(variable.coupling == "rank" and part.first.repeats(value) for part in strata.parts)
-            carrier = _Carrier(term.outcome, anchor, other, value, variable.coupling, spans)
-            found = _by_coupling(strata, carrier, variable.domain, options)
+            carrier = _Carrier(term.outcome, anchor, other, value, variable.coupling, spans, variable.domain)
+            found = _by_coupling(strata, carrier, options)
             # A rank's interval rests on quantiles, which rare values do not move.
-            return found and replace(
-                found, warnings=open_range_cautions(question) if variable.coupling != "rank" else ()
-            )
+            cautions = open_range_cautions(question) if variable.coupling != "rank" else ()
+            cautions += (*shape_cautions(strata, variable.coupling, outcome), *carrier.cautions(strata))
+            return found and replace(found, warnings=cautions)
     domain = copies[other].domain
     pins = [pin for event in question.sources[0].given if (pin := pinned(event)) and not pin[0].settings]
     gaps = gaps_between(Worlds(question.model, {name.name: code for name, code in pins}), outcome)
@@ -108,11 +109,20 @@ class _Carrier:
     value: float
     coupling: str
     spans: tuple[bool, ...]
+    domain: Domain
 
     def __call__(self, strata: Strata) -> Interval:
         """The evidence may not say which stratum the case is in, so any could be its own."""
         means = [law.mean for law in self.laws(strata)]
         return min(means), max(means)
+
+    def cautions(self, strata: Strata) -> Iterator[str]:
+        moved = [float(carried(np.array(self.value), p.first, p.second, self.coupling)) for p in strata.parts]
+        if outside := [value for value in moved if not self.domain.low <= value <= self.domain.high]:
+            yield (
+                f"{self.coupling} noise puts {self.other} at {outside[0]:.4g}, outside {self.domain}, so the nearest "
+                "end stands in; unless that is sampling error, the evidence contradicts the assumption"
+            )
 
     def laws(self, strata: Strata) -> Iterator[Atoms]:
         """The function's law in each stratum."""
@@ -122,13 +132,14 @@ class _Carrier:
                 moved, masses = moved[seen == self.value], masses[seen == self.value]
             else:
                 moved, masses = carried(np.array([self.value]), part.first, part.second, self.coupling), np.ones(1)
+            moved = moved.clip(self.domain.low, self.domain.high)
             values = evaluate(self.function, {self.anchor: np.full(len(moved), self.value), self.other: moved})
             order = np.argsort(values)
             yield Atoms(values[order], masses[order] / masses.sum())
 
 
-def _by_coupling(strata: Strata, carrier: _Carrier, domain: Domain, options: Options) -> Finding | None:
-    source = strata.parts[0].first
+def _by_coupling(strata: Strata, carrier: _Carrier, options: Options) -> Finding | None:
+    source, domain = strata.parts[0].first, carrier.domain
     if carrier.coupling == "rank" and not all(
         p.first.values[0] <= carrier.value <= p.first.values[-1] for p in strata.parts
     ):

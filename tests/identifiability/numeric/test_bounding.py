@@ -211,3 +211,9 @@ def test_an_averaged_out_answer_has_the_range_of_its_most_extreme_mixtures():
     low, high = answer("variable x\ny ~ Normal(10 * x, 1)", "E(y)", rows).interval80
     ends = stats.norm.ppf(0.2), 10 + stats.norm.ppf(0.8)
     assert ends[0] - 0.25 < low <= ends[0] + 0.01 and ends[1] - 0.01 <= high < ends[1] + 0.25
+
+
+def test_a_declared_range_is_not_said_to_be_missing():
+    found = answer("x -> y\nx <-> y\ny in [0, 10]", "E(log(y[x=1]))", pd.DataFrame({"x": [0, 1], "y": [2.5, 4.5]}))
+    assert found.bounds == pytest.approx((-np.inf, np.log(10 * 4.5) / 2))
+    assert not any("no declared range" in warning for warning in found.warnings)

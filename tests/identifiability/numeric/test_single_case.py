@@ -29,3 +29,8 @@ def test_a_repeated_value_stands_for_all_its_ranks():
 def test_a_rank_inside_a_repeated_value_gets_that_value():
     # A treated 5 has rank 0.6, among the untreated zeros.
     assert ask(RANKED, "E(y[x=0] | x=1, y=5)", SPENDING).point == 0
+
+
+def test_additive_noise_carries_no_case_out_of_the_range():
+    found = ask(TRIAL.extend("assume y has additive noise"), "P(y[x=0] < 0 | x=1, y=1)", SPENDING)
+    assert found.point == 0 and any("outside [0, 10]" in warning for warning in found.warnings)
