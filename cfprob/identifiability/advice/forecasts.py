@@ -55,9 +55,11 @@ def ran_out(finding: Finding) -> bool:
 class Forecaster:
     def __init__(self, designer: Designer, finding: Finding) -> None:
         self.designer, self.width = designer, width_of(designer.question, finding)
-        self._work_left = 0.0 if ran_out(finding) else WORK * designer.options.budget
-        hard = not finding.sharp or "SCIP" in finding.method
-        self._most_cells = MOST_HARD_CELLS * designer.options.budget if hard else MOST_LINEAR_CELLS
+        # The tables bring all their columns into the program, whether or not the query needs them.
+        domains = (designer.model.variables[name].domain for name in designer.relevant | designer.recorded)
+        large = math.prod(d.size for d in domains if d.finite) > MOST_HARD_CELLS * designer.options.budget
+        hard = large and (not finding.sharp or "SCIP" in finding.method)
+        self._work_left = 0.0 if hard or ran_out(finding) else WORK * designer.options.budget
 
     @cached_property
     def has_empty_cells(self) -> bool:
@@ -97,7 +99,7 @@ class Forecaster:
         read = {name for design in designs for name in (*design.forced, *design.measured)}
         cells = math.prod(d.size for name in designer.relevant | read if (d := variables[name].domain).finite)
         infinite = {name for name in designer.relevant | read if not variables[name].domain.finite}
-        if any(name in read or variables[name].mechanism for name in infinite) or cells > self._most_cells:
+        if any(name in read or variables[name].mechanism for name in infinite) or cells > MOST_LINEAR_CELLS:
             return Forecast()
         arms = [(dict(zip(d.forced, arm, strict=True)), d.measured) for d in designs for arm in sorted(d.arms or ())]
         if self._work_left <= 0 or len(arms) > MOST_ARMS or any(design.arms is None for design in designs):
