@@ -52,9 +52,13 @@ def check_claims(model: SCM, tables: Sequence[Observations], options: Options) -
                 _check_laws(model, assumption, np.random.default_rng(options.seed))
         numbers = [name for name in names_in(assumption.claim) if not model.variables[name].domain.finite]
         columns = [table.columns[name] for table in tables for name in numbers if name in table.columns]
+        bare = model.changed(statements=tuple(line for line in model.statements if not isinstance(line, AssumeLine)))
+        for gap, allowed in _gaps(assumption) if numbers else ():
+            with suppress(QueryError, ModelError):
+                if not _meets(pose(bare, gap).range, allowed, ARITHMETIC):
+                    raise ModelRefuted(f"no values within the domains meet '{assumption.text}'")
         if not columns:
             continue
-        bare = model.changed(statements=tuple(line for line in model.statements if not isinstance(line, AssumeLine)))
         room = ROUNDING * max(abs(column[column == column]).max(initial=0.0) for column in columns)
         for gap, allowed in _gaps(assumption):
             with suppress(QueryError, ModelError, ImpossibleEvidence):

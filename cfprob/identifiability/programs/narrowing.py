@@ -10,7 +10,10 @@ import math
 from dataclasses import dataclass, replace
 
 from cfprob.findings import Interval
+from cfprob.identifiability.programs.causes import GRAPH
 from cfprob.identifiability.programs.linear import End, Infeasible
+from cfprob.identifiability.programs.polynomials import value_at
+from cfprob.identifiability.programs.program import Point
 from cfprob.identifiability.programs.real_models import RealModel, real_models
 from cfprob.identifiability.programs.search import Search
 from cfprob.identifiability.programs.unlimited_states import bounds_with_any_states
@@ -21,6 +24,8 @@ __all__ = ["SHARP_GAP", "Narrowed", "narrow"]
 # As a share of the query's range: a bound this near a real model's value is sharp.
 SHARP_GAP = 5e-5
 TIE = SHARP_GAP / 2
+# A real model gives each share among the selected cases, or those that meet the condition, to within this.
+CLOSE_FIT = 2e-5
 FIRST_WORK_SHARE, LAST_WORK_SHARE = 0.1, 3.0
 # Branch and bound seldom closes a program that allows more than the knowledge does, and its first nodes gain the most.
 RELAXATION_WORK_SHARE = 0.2
@@ -94,7 +99,20 @@ def _unrefuted(found: Narrowed, side: int, limit: float) -> End:
 def _models_at(search: Search, ends: tuple[End, End]) -> tuple[RealModel, ...]:
     if not search.tight or search.rest is None:
         return ()
-    return tuple(RealModel(e.value, e.point.beside(search.rest), complete=not search.loose) for e in ends if e.point)
+    points = ((end.value, end.point) for end in ends if end.point and _fits_closely(search, end.point))
+    return tuple(RealModel(value, point.beside(search.rest), complete=not search.loose) for value, point in points)
+
+
+def _fits_closely(search: Search, point: Point) -> bool:
+    """Where selection or the condition is rare, a miss within the solver's tolerance is large beside it.
+
+    A witness keeps hidden causes independent exactly, so it turns a miss in those rows into one in the rest.
+    """
+    rows = [row for row in search.main.constraints if row.kind not in ("likelihood", "positive")]
+    selected = min((value_at(row.scale, point.values) for row in rows if row.scale), default=1.0)
+    rarest = min(selected, *(value_at(term.bottom, point.values) for term in search.objective.terms))
+    sizes = ((row, rarest if row.source == GRAPH else selected) for row in rows if row.scale or row.source == GRAPH)
+    return all(row.miss(point.values) <= CLOSE_FIT * size for row, size in sizes)
 
 
 def _with_local_search(search: Search, found: Narrowed) -> Narrowed:

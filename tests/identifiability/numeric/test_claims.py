@@ -76,3 +76,9 @@ def test_an_order_that_some_coupling_allows_is_accepted(model):
 def test_the_advice_leaves_out_an_order_that_the_laws_break():
     steps = ask(SCM.parse(FALLING), "P(y[x=0] > -2 | x=1, y=-1)").experiments
     assert [step.line for step in steps if step.line] == ["assume y[x=0] >= y[x=1]"]
+
+
+@pytest.mark.parametrize("claim", ["y[x=1] >= 11", "E(y[x=0]) <= -1"])
+def test_a_line_that_the_range_rules_out_is_refuted_with_no_data(claim):
+    with pytest.raises(ModelRefuted, match="within the domains"):
+        ask(SCM.parse(f"x -> y\ny in [0, 10]\nassume {claim}"), "E(y[x=1])")

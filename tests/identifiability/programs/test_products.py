@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import pytest
 from pytest import approx
 
 from cfprob.identifiability.programs.products import Products
@@ -61,11 +62,15 @@ def test_a_second_cause_of_the_outcome_limits_what_selection_can_hide():
 
 
 def test_a_selected_sample_that_no_model_fits_is_moved_to_one_that_does():
-    """Here P(w=1 | x, y) lies below 0.5 for x=0 and above it for x=1, so w cannot be independent of x."""
+    """Here P(w=1 | x, y) lies below 0.5 for x=0 and above it for x=1, so w cannot be independent of x.
+
+    In the nearest table the two meet at 0.5, which takes y=1 wherever x=0 and y=0 wherever x=1, in the limit.
+    """
     cells = dict(zip(product((0, 1), repeat=3), [70, 51, 49, 30, 30, 49, 51, 70], strict=True))
     found = bound("w, x -> y\nx, y -> kept\nkept in {0, 1}", "ate(x, y)", counts("wxy", cells, selected="kept == 1"))
     assert "within sampling error" in found.warnings[0]
-    assert values_in(found.witnesses, "ate(x, y)") == approx(found.attained, abs=1e-3)
+    assert found.bounds == approx((-1, -1), abs=0.01)
+    assert not found.identified
 
 
 def test_the_interval_for_two_states_is_no_wider_than_for_any_number():
@@ -73,3 +78,13 @@ def test_the_interval_for_two_states_is_no_wider_than_for_any_number():
     many = bound("w -> x -> y\nw -> y\nx <-> y", "ate(x, y)", table).confidence_interval.get()
     assert few[0] < MANSKI[0] + 0.05 and MANSKI[1] - 0.05 < few[1]
     assert np.ptp(few) <= np.ptp(many) + 0.02
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_witnesses_fit_a_selected_table_even_where_they_make_selection_rare(seed):
+    shares = dict(zip(product([1], (0, 1), (0, 1)), np.random.default_rng(seed).dirichlet(np.ones(4)), strict=True))
+    table = counts("abc", shares, population=True, selected="a == 1")
+    found = bound("a, b -> c\na <-> b\na <-> c\na in {0, 1}", "P(c[b=1, a=1]=1)", table)
+    assert found.bounds == approx((0, 1), abs=1e-4)
+    for (_, b, c), share in shares.items():
+        assert values_in(found.witnesses, f"P(b={b}, c={c} | a=1)") == approx((share, share), abs=1e-4)
