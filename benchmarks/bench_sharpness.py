@@ -11,7 +11,7 @@ from benchmarks.random_problems import KINDS, random_problem
 
 PROBLEMS = 12
 # These seeds are not among those that the solvers' settings were chosen on.
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 ROUNDING = 1e-5
 
 

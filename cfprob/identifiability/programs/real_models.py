@@ -32,17 +32,21 @@ STEPS = 20
 # Meeting the constraints at the end usually takes a few steps, and is given many, since all else is lost without it.
 SETTLING_STEPS = 100
 # A model within this share of the bounds' width may well reach the bound, and is given some more stages.
-CLOSE, LAST_STAGES = 0.01, 4
+CLOSE, LAST_STAGES = 0.01, 10
 # Each stage first adds this much noise for each unit of its weight, since a parameter at zero would stay there.
 STIR = 0.1
-# Cells filled, for each end: a few seconds. A step costs at least its overhead, and must leave room for a whole start.
+# Cells filled, for each end: a few seconds. A step costs at least its overhead, and must leave room for a usual start.
 MAX_WORK = 4e8
 STEP_OVERHEAD, FACTOR_COST = 100_000, 10
-STEPS_PER_START = STEPS * (len(PULLS) + LAST_STAGES)
+STEPS_PER_START = 2 * STEPS * len(PULLS)
 # A real model misses no constraint by more than this share of its rarest condition's probability, which is no less
 # than `RAREST`.
 FIT = 1e-7
 RAREST = 1e-7
+# Many ends are reached only as a condition vanishes. Below `RARE`, its logarithm counts as a miss, with this weight.
+RARE, BARRIER = 1e-6, 1e-3
+# A miss in a small share counts for more, as in a chi-square, up to this many times.
+MOST_WEIGHT = 30
 # Parameters below a cut are put at zero, so that what is forbidden never happens. One cut may leave such a type in,
 # and another drop the only cases that meet a rare condition, so several are tried.
 CUTS = (1e-6, 1e-4, 1e-9, 3e-3)
@@ -149,7 +153,8 @@ class _Fit:
         bottoms = [*(row.scale or ONE for row in self.rows), *[ONE] * len(self.conditions)]
         self.sides = _Polynomials([*tops, *bottoms, *(term.bottom for term in objective.terms)], layout.column)
         self.low, self.high = np.array([(row.low, row.high) for row in self.rows]).reshape(-1, 2).T
-        self.weights, self.starts = np.ones(len(self.rows)), np.array(layout.starts)
+        self.weights = np.where(self.low > 0, (16 * self.low.clip(1e-12)) ** -0.5, 1).clip(1, MOST_WEIGHT)
+        self.starts = np.array(layout.starts)
         self.simplex = np.repeat(np.arange(len(self.starts)), np.diff([*layout.starts, layout.size]))
 
     def towards(self, bound: float, side: int, unit: float) -> list[RealModel]:
@@ -190,9 +195,11 @@ class _Fit:
     def _fits(self, parameters: np.ndarray) -> bool:
         ratios = self._ratios(parameters)[0]
         levels, rarest = ratios[: len(self.rows)], ratios[len(self.rows) :][: len(self.conditions)].min(initial=1)
-        allowed = np.array([0.0 if row.kind == "never" else FIT * rarest for row in self.rows])
+        close = max(FIT * rarest, 2 * math.sqrt(SOLVED))
+        allowed = np.array([0.0 if row.kind == "never" else FIT if row.scale else close for row in self.rows])
         return bool(
-            rarest >= RAREST and (self.weights * np.abs(levels - levels.clip(self.low, self.high)) <= allowed).all()
+            rarest >= RAREST
+            and ((self.weights > 0) * np.abs(levels - levels.clip(self.low, self.high)) <= allowed).all()
         )
 
     def _normalised(self, weights: np.ndarray) -> np.ndarray:
@@ -211,6 +218,9 @@ class _Fit:
         (ratios, outer, inner), count, terms = self._ratios(parameters), len(self.rows), len(self.objective.terms)
         misses = self.weights * (ratios[:count] - ratios[:count].clip(self.low, self.high))
         slopes = outer[:count] * (self.weights * ((misses != 0) | (self.low == self.high)))[:, None]
+        chances = ratios[count:][: len(self.conditions)]
+        misses = np.append(misses, BARRIER * np.log(np.minimum(chances / RARE, 1)))
+        slopes = np.vstack([slopes, (BARRIER * (chances < RARE) / chances)[:, None] * outer[count:][: len(chances)]])
         if pull:
             nudged = ratios[-terms:, None] + DIFFERENCE_STEP * np.eye(terms, terms + 1, 1)
             results = evaluate(self.objective.formula, {str(position): row for position, row in enumerate(nudged)})
