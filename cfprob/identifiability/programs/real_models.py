@@ -181,11 +181,12 @@ class _Fit:
         start = self._normalised(self.rng.exponential(size=self.layout.size))
         parameters = self._descend(start, 0.0, 0.0, SETTLING_STEPS)
         self.weights = np.where(sampled, 0.0, 1.0)
-        return self._settled(parameters)
+        # Nothing now holds the samples' shares in place, so the gentlest cut goes first.
+        return self._settled(parameters, sorted(CUTS))
 
-    def _settled(self, parameters: np.ndarray) -> list[RealModel]:
+    def _settled(self, parameters: np.ndarray, cuts: Sequence[float] = CUTS) -> list[RealModel]:
         parameters = self._descend(parameters, 0.0, 0.0, SETTLING_STEPS)
-        for cut in CUTS:
+        for cut in cuts:
             cleared = self._descend(self._normalised(parameters * (parameters > cut)), 0.0, 0.0)
             point, draws = self.layout.model(cleared)
             if self._fits(cleared) and math.isfinite(value := self.objective.at(point.values)):
