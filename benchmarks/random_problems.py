@@ -50,8 +50,7 @@ class Network:
         return rows.assign(share=share)
 
 
-def random_problem(kind: str, seed: int, cases: int | None = None) -> Problem:
-    """The table is the population's, or a sample of so many `cases`."""
+def random_problem(kind: str, seed: int) -> Problem:
     rng, pairs = np.random.default_rng([KINDS.index(kind), seed]), SHAPES.get(kind, [(0, 1)])
     names = list(NAMES[: max(4, 1 + max(map(max, pairs)))])
     treatment, outcome = str(rng.choice(names[1:-1])), names[-1]
@@ -71,9 +70,7 @@ def random_problem(kind: str, seed: int, cases: int | None = None) -> Problem:
         lines += [f"{parent} -> {name}" for parent in parents]
     effect = [(rows := network.joint({treatment: value}))["share"] @ rows[outcome] for value in (0, 1)]
     table, selected = _recorded(kind, network, names, lines)
-    if cases:
-        table = table.assign(share=rng.multinomial(cases, table["share"] / table["share"].sum()))
-    data = cfprob.Dataset(table, weight="share", population=not cases, selected=selected)
+    data = cfprob.Dataset(table, weight="share", population=True, selected=selected)
     return Problem(cfprob.SCM.parse("\n".join(lines)), f"ate({treatment}, {outcome})", data, effect[1] - effect[0])
 
 

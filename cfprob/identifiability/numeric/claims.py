@@ -46,14 +46,16 @@ def check_claims(model: SCM, tables: Sequence[Observations], options: Options) -
     for name in names_in(*(found.claim for found in model.assumptions if not found.population)):
         if not model.variables[name].domain.finite:
             check_shifts(model, name, tables)
+    bare = model.changed(statements=tuple(line for line in model.statements if not isinstance(line, AssumeLine)))
     for assumption in model.assumptions:
         if not assumption.population:
             with suppress(QueryError, ModelError):  # A parameter that is still to be learned leaves nothing to draw.
                 _check_laws(model, assumption, np.random.default_rng(options.seed))
         numbers = [name for name in names_in(assumption.claim) if not model.variables[name].domain.finite]
+        if not numbers:
+            continue
         columns = [table.columns[name] for table in tables for name in numbers if name in table.columns]
-        bare = model.changed(statements=tuple(line for line in model.statements if not isinstance(line, AssumeLine)))
-        for gap, allowed in _gaps(assumption) if numbers else ():
+        for gap, allowed in _gaps(assumption):
             with suppress(QueryError, ModelError):
                 if not _meets(pose(bare, gap).range, allowed, ARITHMETIC):
                     raise ModelRefuted(f"no values within the domains meet '{assumption.text}'")

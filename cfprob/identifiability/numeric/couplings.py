@@ -31,6 +31,9 @@ class Atoms:
         places = np.searchsorted(np.cumsum(self.masses), ranks - ROUNDING)
         return self.values[np.minimum(places, len(self.values) - 1)]
 
+    def at_most(self, points: np.ndarray) -> np.ndarray:
+        return np.concatenate([[0.0], np.cumsum(self.masses)])[np.searchsorted(self.values, points, side="right")]
+
     def repeats(self, value: float) -> bool:
         """Whether the value has weight of its own, and is not just where one case of a sample fell."""
         mass = float(self.masses[self.values == value].sum())

@@ -56,10 +56,11 @@ def cause_constraints(
     peeling = min(itertools.islice(peelings, MAX_PEELINGS), key=_preference)
     rows = [_equal(atom, {product: 1.0}) for atom, product in joint.items()]
     rows += [_equal(atom, expansion) for atom, expansion in peeling.expansions()]
-    for (left, right), needed in _independent_events(peeling, MAX_EXTRA_ROWS * math.floor(scale)).items():
+    exact = _exact(peeling)
+    for (left, right), needed in _independent_events(peeling, exact, MAX_EXTRA_ROWS * math.floor(scale)).items():
         product = multiply(unknown(unknowns.atom(left)), unknown(unknowns.atom(right)))
         rows.append(replace(_equal(unknowns.atom(left + right), product), kind="exact" if needed else "optional"))
-    return rows, _exact(peeling)
+    return rows, exact
 
 
 def _equal(atom: int, polynomial: Polynomial) -> Constraint:
@@ -102,7 +103,7 @@ def _independent_sides(peeling: Peeling) -> list[Sides]:
     return list(dict.fromkeys((own, rest) for own, rest in pairs))
 
 
-def _independent_events(peeling: Peeling, room: float) -> dict[tuple[Pattern, Pattern], bool]:
+def _independent_events(peeling: Peeling, exact: bool, room: float) -> dict[tuple[Pattern, Pattern], bool]:
     """Pairs of independent events, and whether each is wanted even where its row is not linear.
 
     Whole types say everything, and the atoms' own events say most of it in fewer products. An event beside a whole
@@ -113,7 +114,7 @@ def _independent_events(peeling: Peeling, room: float) -> dict[tuple[Pattern, Pa
         events = [peeling.events_on(slots) for slots in sides]
         types = [unknowns.types(own) if unknowns.type_count(own) <= MAX_INDEPENDENCE_ROWS else [] for own in sides]
         rooted = min(map(len, sides)) == 1 and len(types[0]) * len(types[1]) <= MAX_INDEPENDENCE_ROWS
-        if rooted or _exact(peeling):
+        if rooted or exact:
             pairs.update(dict.fromkeys(itertools.product(types[0], types[1]), True))
         extra += [(events[0], events[1], True), (events[0], types[1], False), (types[0], events[1], False)]
     for lefts, rights, wanted in sorted(extra, key=lambda table: (len(table[0]) * len(table[1]), not table[2])):

@@ -12,7 +12,7 @@ from cfprob.errors import TooLarge
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.causes import GRAPH
 from cfprob.identifiability.programs.climbing import follow
-from cfprob.identifiability.programs.knowledge import Knowledge, possible
+from cfprob.identifiability.programs.knowledge import Knowledge, with_conditions
 from cfprob.identifiability.programs.linear import End, Infeasible
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.polynomials import Polynomial, combine, degree, unknown
@@ -71,7 +71,7 @@ def confidence_interval(
 def _main_part(knowledge: Knowledge, objective: Objective) -> tuple[Program, Objective]:
     objective = objective.substituted({})
     knowledge = replace(knowledge, peeling_share=knowledge.peeling_share * PEELING_SHARE)
-    return knowledge.program(objective.polynomials, exact=False)[0].parts(objective.polynomials)[0], objective
+    return knowledge.bearing_on(objective.polynomials, exact=False), objective
 
 
 def _within_region(main: Program, objective: Objective, radius: float, budget: Budget, local: bool) -> Interval:
@@ -82,8 +82,7 @@ def _within_region(main: Program, objective: Objective, radius: float, budget: B
     if len(independences) > MAX_BRANCHED_INDEPENDENCES:
         objective = objective.rewritten(program.without_products)
         program = _enveloped(program, independences, budget)
-    rows = [*program.constraints, *(possible(term.bottom, "") for term in objective.terms)]
-    solver = Solver(program.with_constraints(rows), objective.polynomials, budget, GAP, WORK_SHARE)
+    solver = Solver(with_conditions(program, objective), objective.polynomials, budget, GAP, WORK_SHARE)
     if local and not independences and solver.program.linear and solver.linear.feasible and not objective.as_ratio(1):
         return solver.local_extremes(objective, region.deviance)
     lower, upper = solver.extremes(objective)

@@ -14,7 +14,7 @@ from cfprob.identifiability.programs.causes import cause_constraints
 from cfprob.identifiability.programs.couplings import joint_probability
 from cfprob.identifiability.programs.expansion import Expander, NotFinite, law_table
 from cfprob.identifiability.programs.factors import Arm, arms_of, table_names
-from cfprob.identifiability.programs.objective import chance_of_condition, objective_of
+from cfprob.identifiability.programs.objective import Objective, chance_of_condition, objective_of
 from cfprob.identifiability.programs.polynomials import Polynomial, combine, multiply, unknown
 from cfprob.identifiability.programs.program import Constraint, Program, Unknowns
 from cfprob.identifiability.programs.structure import Structure
@@ -25,7 +25,7 @@ from cfprob.model.graphs import reachable
 from cfprob.model.observations import Observations
 from cfprob.model.scm import Assumption
 
-__all__ = ["Knowledge", "gather", "possible"]
+__all__ = ["Knowledge", "gather", "possible", "with_conditions"]
 
 # A shared rank takes one product for each pair of slots and of thresholds.
 MAX_RANK_ROWS = 20_000
@@ -90,6 +90,9 @@ class Knowledge:
             )
         return program.with_constraints(rows), loose
 
+    def bearing_on(self, polynomials: Sequence[Polynomial], exact: bool = True) -> Program:
+        return self.program(polynomials, exact)[0].parts(polynomials)[0]
+
     def _law_rows(self, name: str, slots: Sequence[int]) -> Iterator[Constraint]:
         settings = np.array([self.unknowns.slots[slot].setting for slot in slots]).reshape(len(slots), -1)
         for slot, law in zip(slots, law_table(self.structure.model.variables[name], settings).tolist(), strict=True):
@@ -145,6 +148,13 @@ class Knowledge:
 
 def possible(chance: Polynomial, source: str, label: str = "") -> Constraint:
     return Constraint(combine([(1 / max(chance.values(), default=1), chance)]), 0, math.inf, source, "positive", label)
+
+
+def with_conditions(program: Program, objective: Objective, source: str = "") -> Program:
+    """The program, over the models in which every term's condition can happen."""
+    return program.with_constraints(
+        [*program.constraints, *(possible(term.bottom, source) for term in objective.terms)]
+    )
 
 
 def gather(expander: Expander, tables: Sequence[Observations], testable_only: bool = False) -> Knowledge:

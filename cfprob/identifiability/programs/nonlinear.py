@@ -77,10 +77,8 @@ class PolynomialProgram:
 
         self.scip, self.model, self.variables = pyscipopt, pyscipopt.Model(), dict[int, Any]()
         self.products: dict[tuple[int, ...], Any] = {}
-        model, weights = (
-            self.model,
-            self._constrain(sides, [*objective.polynomials, *(part for part, _ in self.floors)]),
-        )
+        model, others = self.model, [*objective.polynomials, *(part for part, _ in self.floors)]
+        weights = self._constrain(sides, others)
         try:
             goal = self._new(*objective.range)
             model.addCons(goal >= self._formula(objective.formula, objective, self._terms(objective)))

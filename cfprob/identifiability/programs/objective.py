@@ -11,7 +11,7 @@ import numpy as np
 
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.expansion import Expander
-from cfprob.identifiability.programs.polynomials import ONE, Polynomial, Ratio, combine, constant, degree
+from cfprob.identifiability.programs.polynomials import ONE, Polynomial, Ratio, combine, constant, degree, substitute
 from cfprob.inference.questions import Question, WorldTerm, pinned
 from cfprob.language.evaluation import evaluate
 from cfprob.language.intervals import EVERYTHING
@@ -38,8 +38,7 @@ class Objective:
         return [side for term in self.terms for side in (term.top, term.bottom)]
 
     def substituted(self, values: Mapping[int, float]) -> Objective:
-        terms = tuple(term.substituted(values) for term in self.terms)
-        return Objective(self.formula, terms, self.range, self.term_ranges)
+        return self.rewritten(lambda side: substitute(side, values))
 
     def rewritten(self, rewrite: Callable[[Polynomial], Polynomial]) -> Objective:
         """The same query, with each polynomial swapped for one that the constraints make equal to it."""

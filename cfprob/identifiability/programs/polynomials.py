@@ -83,9 +83,6 @@ class Ratio:
     top: Polynomial
     bottom: Polynomial
 
-    def substituted(self, values: Mapping[int, float]) -> Ratio:
-        return Ratio(substitute(self.top, values), substitute(self.bottom, values)).reduced()
-
     def reduced(self) -> Ratio:
         """Without the unknowns that divide both sides, and scaled so that a rare condition loses no digits."""
         if not self.bottom:

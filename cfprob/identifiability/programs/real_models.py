@@ -45,8 +45,8 @@ FIT = 1e-7
 RAREST = 1e-7
 # Many ends are reached only as a condition vanishes. Below `RARE`, its logarithm counts as a miss, with this weight.
 RARE, BARRIER = 1e-6, 1e-3
-# A miss in a small share counts for more, as in a chi-square, up to this many times.
-MOST_WEIGHT = 30
+# A miss in a share below the first counts for more, as in a chi-square, up to so many times.
+SMALL_SHARE, MOST_WEIGHT = 1 / 16, 30
 # Parameters below a cut are put at zero, so that what is forbidden never happens. One cut may leave such a type in,
 # and another drop the only cases that meet a rare condition, so several are tried.
 CUTS = (1e-6, 1e-4, 1e-9, 3e-3)
@@ -153,7 +153,7 @@ class _Fit:
         bottoms = [*(row.scale or ONE for row in self.rows), *[ONE] * len(self.conditions)]
         self.sides = _Polynomials([*tops, *bottoms, *(term.bottom for term in objective.terms)], layout.column)
         self.low, self.high = np.array([(row.low, row.high) for row in self.rows]).reshape(-1, 2).T
-        self.weights = np.where(self.low > 0, (16 * self.low.clip(1e-12)) ** -0.5, 1).clip(1, MOST_WEIGHT)
+        self.weights = np.where(self.low > 0, (self.low.clip(1e-12) / SMALL_SHARE) ** -0.5, 1).clip(1, MOST_WEIGHT)
         self.starts = np.array(layout.starts)
         self.simplex = np.repeat(np.arange(len(self.starts)), np.diff([*layout.starts, layout.size]))
 

@@ -175,9 +175,9 @@ def _fit(part: Program, budget: Budget, alarms: float, structure: Structure | No
             if solver.impossible_condition():
                 return _Fit(refuted=True)
             end = solver.minimise(Objective.of(region.deviance))
-            if structure and end.bound <= limit < end.value and (near := _local_fit(structure, part, limit, budget)):
-                return near
             if end.bound <= limit < end.value:
+                if structure and (near := _local_fit(structure, part, limit, budget)):
+                    return near
                 solver.node_share = 1.0
                 end = solver.minimise(Objective.of(region.deviance))
             values = solver.pins | end.point.values if end.point else None

@@ -1,11 +1,10 @@
 """A weaker form of a block that needs no response types: small joint laws that agree slot by slot."""
 
-import itertools
 import math
 from collections.abc import Iterable
 
 from cfprob.identifiability.programs.linear import LinearProgram
-from cfprob.identifiability.programs.polynomials import degree, unknown
+from cfprob.identifiability.programs.polynomials import Polynomial, degree, unknown
 from cfprob.identifiability.programs.program import Budget, Constraint, Program, Unknowns
 
 __all__ = ["local_constraints", "relaxed_program"]
@@ -28,18 +27,18 @@ def local_constraints(unknowns: Unknowns, atoms: Iterable[int]) -> list[Constrai
     for atom in atoms:
         by_scope.setdefault(tuple(slot for slot, _ in unknowns.patterns[atom]), []).append(atom)
     slots, rows, room = sorted({slot for scope in by_scope for slot in scope}), [], MAX_CELLS
-    entries = {slot: [(slot, value) for value in range(unknowns.slots[slot].size)] for slot in slots}
 
     def summing(parts: Iterable[int], total: int, low: float) -> Constraint:
         return Constraint({**{(part,): 1.0 for part in parts}, (total,): -1.0}, low, 0, "probability", "derived")
 
     for slot in slots:
-        rows.append(Constraint({(unknowns.atom([e]),): 1.0 for e in entries[slot]}, 1, 1, "probability", "derived"))
+        values: Polynomial = {(unknowns.atom(pattern),): 1.0 for pattern in unknowns.types([slot])}
+        rows.append(Constraint(values, 1, 1, "probability", "derived"))
     for scope in sorted((scope for scope in by_scope if len(scope) > 1), key=len):
-        size = math.prod(len(entries[slot]) for slot in scope)
+        size = unknowns.type_count(scope)
         whole = size <= min(MAX_SCOPE_CELLS, room)
         room -= size * whole
-        cells = map(unknowns.atom, itertools.product(*map(entries.get, scope))) if whole else by_scope[scope]  # type: ignore[arg-type]
+        cells = map(unknowns.atom, unknowns.types(scope)) if whole else by_scope[scope]
         within: dict[tuple[int, int], list[int]] = {}
         for cell in cells:
             for entry in unknowns.patterns[cell]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from cfprob.errors import ImpossibleEvidence, ModelRefuted, TooLarge
 from cfprob.identifiability.programs.expansion import Expander
 from cfprob.identifiability.programs.focusing import structure_for
-from cfprob.identifiability.programs.knowledge import Knowledge, gather, possible
+from cfprob.identifiability.programs.knowledge import Knowledge, gather, possible, with_conditions
 from cfprob.identifiability.programs.linear import Infeasible
 from cfprob.identifiability.programs.objective import Objective, chance_of_condition, objective_of
 from cfprob.identifiability.programs.polynomials import Polynomial
@@ -118,7 +118,7 @@ def open_search(
 
 def _ruled_out(knowledge: Knowledge, chance: Polynomial, budget: Budget) -> bool:
     """Whether a condition with this probability is proved impossible."""
-    program = knowledge.program([chance])[0].parts([chance])[0]
+    program = knowledge.bearing_on([chance])
     solver = Solver(program.with_constraints([*program.constraints, possible(chance, CONDITION)]), [chance], budget)
     return solver.impossible_condition() is not None
 
@@ -135,8 +135,7 @@ def _open(knowledge: Knowledge, objective: Objective, budget: Budget, extra: Seq
             raise Infeasible
         point = solver.some_model()
         rest = rest.beside(point) if rest and point else None
-    conditions = [possible(term.bottom, CONDITION) for term in objective.terms]
-    solver = Solver(main.with_constraints([*main.constraints, *conditions]), polynomials, budget)
+    solver = Solver(with_conditions(main, objective, CONDITION), polynomials, budget)
     if not solver.program.linear and not solver.impossible_condition():
         solver.node_share = FEASIBILITY_WORK_SHARE
         solver.some_model()

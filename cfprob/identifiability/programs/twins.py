@@ -14,7 +14,7 @@ import numpy as np
 from cfprob.errors import TooLarge
 from cfprob.identifiability.programs.expansion import NotFinite
 from cfprob.identifiability.programs.factors import Arm
-from cfprob.identifiability.programs.knowledge import Knowledge, possible
+from cfprob.identifiability.programs.knowledge import Knowledge, with_conditions
 from cfprob.identifiability.programs.linear import End, Infeasible
 from cfprob.identifiability.programs.objective import Objective
 from cfprob.identifiability.programs.polynomials import (
@@ -113,10 +113,8 @@ def determined_for_any_table(knowledge: Knowledge, objective: Objective, budget:
         parts = [ratio.top, ratio.bottom] if ratio else reduced.polynomials
         if all(degree(part) <= 1 and agrees(part) for part in parts):
             return True
-        rows = [*program.constraints, *(possible(term.bottom, "") for term in objective.terms)]
-        lower, upper = Solver(program.with_constraints(rows), objective.polynomials, budget, GAP, WORK_SHARE).extremes(
-            objective
-        )
+        solver = Solver(with_conditions(program, objective), objective.polynomials, budget, GAP, WORK_SHARE)
+        lower, upper = solver.extremes(objective)
         return upper.bound - lower.bound <= SAME
     return False
 

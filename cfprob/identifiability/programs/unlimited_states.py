@@ -12,7 +12,7 @@ from dataclasses import replace
 from cfprob.errors import CfprobError, TooLarge
 from cfprob.findings import Interval
 from cfprob.identifiability.programs.expansion import Expander, NotFinite
-from cfprob.identifiability.programs.knowledge import Knowledge, gather, possible
+from cfprob.identifiability.programs.knowledge import Knowledge, gather, with_conditions
 from cfprob.identifiability.programs.linear import Infeasible
 from cfprob.identifiability.programs.objective import Objective, objective_of
 from cfprob.identifiability.programs.program import Program
@@ -43,10 +43,9 @@ def bounds_with_any_states(question: Question, search: Search) -> Interval:
     if search.deviance or not (compiled := with_any_states(question, search.knowledge, search.main)):
         return -math.inf, math.inf
     knowledge, objective = compiled
-    main = knowledge.program(objective.polynomials)[0].parts(objective.polynomials)[0]
-    rows = [*main.constraints, *(possible(term.bottom, "") for term in objective.terms)]
+    main = with_conditions(knowledge.bearing_on(objective.polynomials), objective)
     try:
-        solver = Solver(main.with_constraints(rows), objective.polynomials, search.solver.budget, node_share=WORK_SHARE)
+        solver = Solver(main, objective.polynomials, search.solver.budget, node_share=WORK_SHARE)
         lower, upper = solver.extremes(objective)
     except (Infeasible, TooLarge):
         return -math.inf, math.inf

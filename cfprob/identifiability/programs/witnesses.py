@@ -18,7 +18,7 @@ from cfprob.model.domains import Domain
 from cfprob.model.mechanisms import Law
 from cfprob.model.scm import SCM
 
-__all__ = ["witnesses_of"]
+__all__ = ["noise_lines", "witnesses_of"]
 
 # A mechanism with more settings of its parents is too long to write out.
 MAX_SETTINGS = 20_000
@@ -145,15 +145,15 @@ class _Writer:
             roots = [self._fresh(group) for group in apart]
             states = [same for _, same in apart.values()]
             for noise, (group, (first, same)) in zip(roots, apart.items(), strict=True):
-                yield from _noise_lines(noise, _categorical(np.bincount(same, weights)))
+                yield from noise_lines(noise, _categorical(np.bincount(same, weights)))
                 noises.update(dict.fromkeys(group, (noise, first)))
             keys = tuple(itertools.product(*(range(same.max() + 1) for same in states)))
             given = (weights * np.equal(np.array(states).T, key).all(axis=1) for key in keys)
             rows = tuple(_categorical(row if row.any() else weights) for row in given)
-            yield from _noise_lines(shared, Lookup(tuple(Name(n, backticked=True) for n in roots), keys, rows))
+            yield from noise_lines(shared, Lookup(tuple(Name(n, backticked=True) for n in roots), keys, rows))
             yield trees.CouplingLine(shared, "rank")
         elif len(weights) > 1:
-            yield from _noise_lines(shared, _categorical(weights))
+            yield from noise_lines(shared, _categorical(weights))
         for name, (noise, examples) in noises.items():
             self.read[name] = {slot: (noise, column[examples]) for slot, column in own[name].items()}
 
@@ -173,13 +173,13 @@ class _Writer:
         for draw in draws:
             if not draw.slots:
                 causes[draw.causes[0]] = noise = self._fresh([name for name in district if name in draw.causes[0]])
-                yield from _noise_lines(noise, _categorical(draw.laws))
+                yield from noise_lines(noise, _categorical(draw.laws))
                 continue
             name, used = self.slots[draw.slots[0]].variable, draw.laws.reshape(-1, len(draw.types)).any(axis=0)
             noise, domain, keys = self._fresh([name]), self.variables[name].domain, np.ndindex(draw.laws.shape[:-1])
             laws = {key: _categorical(draw.laws[key][used]) for key in keys}
             read = tuple(Name(causes[cause], backticked=True) for cause in draw.causes)
-            yield from _noise_lines(noise, Lookup(read, tuple(laws), tuple(laws.values())))
+            yield from noise_lines(noise, Lookup(read, tuple(laws), tuple(laws.values())))
             yield trees.CouplingLine(noise, "rank")
             for slot, values in zip(draw.slots, draw.types[used].T, strict=True):
                 entries[name][self.slots[slot].setting] = _steps(noise, _constants(domain, values))
@@ -221,7 +221,7 @@ def _constants(domain: Domain, positions: np.ndarray) -> list[Constant]:
     return [Constant(domain.decode(code)) for code in domain.codes[positions]]
 
 
-def _noise_lines(name: str, weights: Expression) -> list[Statement]:
+def noise_lines(name: str, weights: Expression) -> list[Statement]:
     return [trees.HiddenLine(name), trees.LawLine(name, Operation("Categorical", (weights,)))]
 
 

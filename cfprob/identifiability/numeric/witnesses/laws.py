@@ -112,14 +112,10 @@ def _by_bin(scaffold: Scaffold, cells: Sequence[Cell], bins: np.ndarray) -> Iter
         yield Cell(law, parts[0].slots, parts[0].shares, parts[0].reach)
 
 
-def _at_most(law: Atoms, points: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0.0], np.cumsum(law.masses)])[np.searchsorted(law.values, points, side="right")]
-
-
 def _remainder(whole: Atoms, others: Sequence[tuple[Atoms, float]], share: float) -> Atoms:
     """The law that mixes with the others to give the whole. Where none does, the nearest with the same mean."""
     points = np.unique(np.concatenate([whole.values, *(law.values for law, _ in others)]))
-    at_most = (_at_most(whole, points) - sum(part * _at_most(law, points) for law, part in others))[:-1] / share
+    at_most = (whole.at_most(points) - sum(part * law.at_most(points) for law, part in others))[:-1] / share
     if (np.diff(at_most) < -(EXACT**2)).any():
         from scipy.optimize import isotonic_regression
 
@@ -138,7 +134,7 @@ def fit_of(cells: Sequence[Cell], outcomes: Callable[[int], tuple[np.ndarray, np
             seen, weights = np.hstack([(values, masses * share) for (values, masses), share in parts])
             law = _law(seen, weights, np.inf)
             points, empty = np.union1d(law.values, cell.law.values), cell.law.masses[cell.law.values == FREE].sum()
-            excess = _at_most(law, points) - _at_most(cell.law, points)
+            excess = law.at_most(points) - cell.law.at_most(points)
             gap = max(-excess.min(), excess.max() - empty)
         # Dvoretzky, Kiefer and Wolfowitz's bound.
         close &= gap <= EXACT + math.sqrt(math.log(2 * len(cells) / FALSE_ALARMS) / 2 / cell.law.cases)

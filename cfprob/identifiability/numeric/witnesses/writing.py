@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cfprob.identifiability.numeric.witnesses.planning import Mechanism
+from cfprob.identifiability.programs.witnesses import noise_lines
 from cfprob.language import trees
 from cfprob.language.trees import Constant, Expression, Lookup, Name, Operation, Statement, substitute
 from cfprob.model.scm import SCM
@@ -83,5 +84,4 @@ def _noise(
 ) -> list[Statement]:
     shares = (weights / weights.sum(axis=1, keepdims=True)).round(DECIMALS).tolist()
     laws = [Operation("list", tuple(Constant(share or 0) for share in row)) for row in shares]
-    law = trees.LawLine(name, Operation("Categorical", (_table(parents, keys, laws),)))
-    return [trees.HiddenLine(name), law, *[trees.CouplingLine(name, "rank")] * bool(parents)]
+    return [*noise_lines(name, _table(parents, keys, laws)), *[trees.CouplingLine(name, "rank")] * bool(parents)]
