@@ -19,7 +19,7 @@ from cfprob.identifiability.programs.program import Constraint, Pattern, Unknown
 __all__ = ["GRAPH", "cause_constraints"]
 
 # The source of these constraints.
-GRAPH = "the graph"
+GRAPH = "the graph's independent hidden causes"
 # Independence takes one product for each pair of response types.
 MAX_INDEPENDENCE_ROWS = 1024
 # Rows that only tighten a relaxation, over a whole district.

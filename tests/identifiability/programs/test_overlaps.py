@@ -95,7 +95,7 @@ def bell_table(agreement):
 
 def test_a_chain_of_hidden_causes_obeys_bells_inequality():
     bound(BELL, "P(b=1)", counts("abcd", bell_table(0.75), population=True))
-    with pytest.raises(ModelRefuted, match="the graph"):
+    with pytest.raises(ModelRefuted, match="the graph's independent hidden causes"):
         ask(SCM.parse(BELL), "P(b=1)", counts("abcd", bell_table(0.76), population=True))
 
 
