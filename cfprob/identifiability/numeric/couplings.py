@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,9 @@ from cfprob.identifiability.formulas.outcomes import is_event
 from cfprob.identifiability.numeric.decimals import decimal_value
 from cfprob.identifiability.numeric.shapes import direction, interaction
 from cfprob.language.trees import Expression
+from cfprob.model.observations import Observations
 
-__all__ = ["Atoms", "coupled_mean", "coupling_bounds", "matched"]
+__all__ = ["Atoms", "coupled_mean", "coupling_bounds", "is_repeated", "matched"]
 
 # Shares that differ by less than this are one share, added up in two orders.
 ROUNDING = 1e-12
@@ -55,6 +57,14 @@ class Atoms:
     @property
     def deviation(self) -> float:
         return float(np.sqrt((self.values - self.mean) ** 2 @ self.masses))
+
+
+def is_repeated(tables: Iterable[Observations], outcome: str, value: float) -> bool:
+    """Whether some table gives the value weight of its own, by several rows or by a count."""
+    laws = (
+        Atoms(t.columns[outcome], t.weights / t.weights.sum(), t.size or np.inf) for t in tables if outcome in t.columns
+    )
+    return any(law.repeats(value) for law in laws)
 
 
 def matched(first: Atoms, second: Atoms) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

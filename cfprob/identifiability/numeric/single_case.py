@@ -12,7 +12,7 @@ from cfprob.errors import ImpossibleEvidence
 from cfprob.findings import Deferred, Finding, Interval, Step
 from cfprob.identifiability.formulas.confidence import open_range_cautions
 from cfprob.identifiability.formulas.outcomes import is_event
-from cfprob.identifiability.numeric.couplings import Atoms, matched
+from cfprob.identifiability.numeric.couplings import Atoms, is_repeated, matched
 from cfprob.identifiability.numeric.decimals import decimal_sum
 from cfprob.identifiability.numeric.noise_checks import shape_cautions
 from cfprob.identifiability.numeric.pairs import bootstrap, carried
@@ -27,7 +27,6 @@ from cfprob.language.evaluation import evaluate
 from cfprob.language.trees import Expression, names_in
 from cfprob.model.domains import Domain
 from cfprob.model.mechanisms import Equation
-from cfprob.model.observations import Observations
 
 __all__ = ["bound_single_case"]
 
@@ -64,7 +63,7 @@ def bound_single_case(question: Question, outcome: str, options: Options) -> Fin
             f"the evidence has probability zero: with {anchor}={value:g}, the assume lines put {other} outside {domain}"
         )
     bounds = range_on(term.outcome, {anchor: (value, value), other: (min(reach), reach[1])})
-    atom = any(_repeats(table, outcome, value) for table in question.tables if outcome in table.columns)
+    atom = is_repeated(question.tables, outcome, value)
     tied = variable.coupling or isinstance(variable.mechanism, Equation)
     free = not (atom or domain.discrete or tied) and _causes_differ(term, anchor, other)
     claims = [found.claim for found in question.model.assumptions if outcome in names_in(found.claim)]
@@ -80,10 +79,6 @@ def bound_single_case(question: Question, outcome: str, options: Options) -> Fin
     return Finding(
         bounds, settled, "range of one case", sharp, interval80=bounds if question.one_outcome else None, steps=steps
     )
-
-
-def _repeats(table: Observations, outcome: str, value: float) -> bool:
-    return Atoms(table.columns[outcome], table.weights / table.weights.sum(), table.size or math.inf).repeats(value)
 
 
 def _causes_differ(term: WorldTerm, anchor: str, other: str) -> bool:

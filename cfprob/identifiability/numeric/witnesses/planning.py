@@ -12,6 +12,7 @@ from cfprob.findings import Interval
 from cfprob.identifiability.formulas.plug_in import group_numbers
 from cfprob.identifiability.numeric.claims import ALLOWED
 from cfprob.identifiability.numeric.coarsening import copies_in
+from cfprob.identifiability.numeric.couplings import is_repeated
 from cfprob.identifiability.numeric.witnesses.cases import Cases, Filler, joined, paired
 from cfprob.identifiability.numeric.witnesses.goals import goal_of
 from cfprob.identifiability.numeric.witnesses.laws import FREE, cells_of, fit_of, laws_of
@@ -63,7 +64,7 @@ class Planner:
         self.filler = Filler(domain, float(np.ptp(seen)) or 1.0 if len(seen) else 1.0, constants, rules_by_kind)
         events = (pinned(event) for source in question.sources for event in source.given)
         pins = [
-            (value, not domain.discrete and all((table.columns[outcome] == value).sum() <= 1 for table in tables))
+            (value, not domain.discrete and not is_repeated(tables, outcome, value))
             for value in sorted({pin[1] for pin in events if pin and pin[0].name == outcome})
         ]
         firsts = np.unique(self.kinds, return_index=True)[1]
