@@ -27,6 +27,7 @@ from cfprob.identifiability.numeric.shifts import gaps_between, range_under
 from cfprob.identifiability.numeric.single_case import bound_single_case
 from cfprob.identifiability.numeric.witnesses import with_witnesses
 from cfprob.identifiability.programs import find_bounds
+from cfprob.identifiability.programs.bounding import LUCKY
 from cfprob.inference.estimates import CENTRAL_80
 from cfprob.inference.linearity import merged_terms, split_terms
 from cfprob.inference.options import Options
@@ -140,7 +141,10 @@ def _bound(question: Question, outcome: str, options: Options) -> Finding | None
     found = _tightest(_findings(question, outcome, options))
     if found is None or math.isinf(found.bounds[1] - found.bounds[0]):
         return found
-    return replace(found, warnings=tuple(text for text in found.warnings if text != missing_range(outcome)))
+    warnings = [text for text in found.warnings if text != missing_range(outcome)]
+    if found.bounds[0] == found.bounds[1] and not found.identified and any(table.size for table in question.tables):
+        warnings.append(LUCKY)
+    return replace(found, warnings=tuple(dict.fromkeys(warnings)))
 
 
 def _findings(question: Question, outcome: str, options: Options) -> Iterator[Finding | None]:

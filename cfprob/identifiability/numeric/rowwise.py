@@ -73,7 +73,8 @@ def bound_by_rows(question: Question, outcome: str, options: Options) -> Finding
         return None
     weights, ends = table.weights[met], ends[:, met]
     low, high = (ends @ weights / weights.sum()).tolist()
-    identified = all(settled) and len(settled) == arms and math.isfinite(high - low)
+    # An arm that a sample lacks may still have cases, and one that the population lacks has none.
+    identified = all(settled) and (len(settled) == arms or not table.size) and math.isfinite(high - low)
     interval = None
     span = (min(limits)[0], max(top for _, top in limits)) if len(limits) == arms else question.range
     if table.size and span[0] < span[1]:

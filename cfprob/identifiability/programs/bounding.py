@@ -30,7 +30,7 @@ from cfprob.inference.options import Options
 from cfprob.inference.questions import Question
 from cfprob.model.scm import SCM
 
-__all__ = ["find_bounds"]
+__all__ = ["LUCKY", "find_bounds"]
 
 # As shares of the query's range: the solvers' error, by whether the program is linear; and that of plain arithmetic.
 ROUNDING = {True: 1e-10, False: 3e-6}

@@ -75,3 +75,12 @@ def test_tenths_give_the_answers_that_whole_numbers_do():
 def test_impossible_shifts_are_refused_whatever_is_asked(claim, query, rows):
     with pytest.raises(ModelRefuted, match="leave no value"):
         answer(claim, query, rows)
+
+
+def test_a_level_that_no_row_has_gives_a_point_only_in_a_population():
+    claim, domain = "y[x=1] = y[x=0] + 3", "y in [0, 10]\nx in 0..2"
+    sample = answer(claim, "E(y[x=1])", domain=domain)
+    assert sample.status == "bounded" and any("counts in this sample" in warning for warning in sample.warnings)
+    assert not answer(claim, "ate(x, y)", domain=domain).warnings
+    whole = answer(claim, "E(y[x=1])", Dataset(ROWS, population=True), domain)
+    assert whole.point == pytest.approx(ROWS.y.where(TREATED, ROWS.y + 3).mean())
